@@ -1,0 +1,194 @@
+// Package hostfile reads host lists as Open MPI, MPICH, PBS and Slurm spell
+// them, and writes the table of ranks per host. Equal input gives equal bytes.
+package hostfile
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	maxHosts = 100_000
+	maxSlots = 1_000_000
+	maxBytes = 16 << 20
+)
+
+// A Host is one entry of a host list.
+type Host struct {
+	Name      string
+	User      string // the login name, if the list gives one
+	Slots     int    // 0 if the list leaves that to the host's cores
+	GPUs      int
+	MemoryMiB int64
+	Rack      string
+}
+
+// Parse reads a hostfile. The name is for errors.
+func Parse(r io.Reader, name string) ([]Host, error) {
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", name, err)
+	}
+	if len(data) > maxBytes {
+		return nil, fmt.Errorf("%s is over the limit of %d MiB; is it a hostfile?", name, maxBytes>>20)
+	}
+	var hosts []Host
+	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), "\n") {
+		entry, _, _ := strings.Cut(line, "#")
+		if hosts, err = appendEntries(hosts, entry); err != nil {
+			return nil, fmt.Errorf("%s:%d: %.80q: %w", name, i+1, strings.TrimSpace(line), err)
+		}
+	}
+	if hosts, err = merge(hosts); err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return hosts, nil
+}
+
+// ParseList reads hosts separated by commas, such as a:4,n[1-3]:8.
+func ParseList(list string) ([]Host, error) {
+	hosts, err := appendEntries(nil, list)
+	if err != nil {
+		return nil, fmt.Errorf("%.80q: %w", list, err)
+	}
+	return merge(hosts)
+}
+
+func appendEntries(hosts []Host, list string) ([]Host, error) {
+	for _, entry := range splitList(list) {
+		words := strings.Fields(loose.ReplaceAllString(entry, "$1"))
+		if len(words) == 0 {
+			continue
+		}
+		host, err := parseEntry(words)
+		if err != nil {
+			return nil, err
+		}
+		names, err := Expand(host.Name)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			if _, err := netip.ParseAddr(name); !hostName.MatchString(name) && (err != nil || strings.Contains(name, "%")) {
+				return nil, errors.New("a host's name has only letters, digits, '.', '_' and '-'; write [USER@]HOST slots=N")
+			}
+			host.Name = name
+			hosts = append(hosts, host)
+		}
+		if len(hosts) > maxSlots {
+			return nil, fmt.Errorf("a list has at most %d entries", maxSlots)
+		}
+	}
+	return hosts, nil
+}
+
+var (
+	loose    = regexp.MustCompile(`\s*([=:])\s*`)
+	hostName = regexp.MustCompile(`^[A-Za-z0-9_][\w.-]{0,252}$`)
+	userName = regexp.MustCompile(`^\w[\w.-]{0,63}$`)
+	memory   = regexp.MustCompile(`^(\d{1,9})([MGT])(?:I?B)?$`)
+)
+
+func parseEntry(words []string) (h Host, err error) {
+	h.Name = words[0]
+	options := words[1:]
+	if user, name, ok := strings.Cut(h.Name, "@"); ok {
+		h.Name, options = name, append([]string{"user=" + user}, options...)
+	}
+	if _, notAddress := netip.ParseAddr(h.Name); notAddress != nil {
+		if name, slots, ok := strings.Cut(h.Name, ":"); ok {
+			h.Name, options = name, append([]string{"slots=" + slots}, options...)
+		}
+	}
+	most := 0
+	for _, option := range options {
+		key, value, _ := strings.Cut(option, "=")
+		switch strings.ReplaceAll(strings.ToLower(key), "-", "_") {
+		case "slots", "cpu", "count":
+			if h.Slots != 0 {
+				return h, errors.New("the slots are given twice")
+			}
+			h.Slots, err = parseCount("slots", value, 1)
+		case "max_slots":
+			most, err = parseCount(key, value, 1)
+		case "gpus":
+			h.GPUs, err = parseCount(key, value, 0)
+		case "memory":
+			m := memory.FindStringSubmatch(strings.ToUpper(value))
+			if m == nil {
+				return h, errors.New("give memory with its unit, such as memory=64G")
+			}
+			h.MemoryMiB, _ = strconv.ParseInt(m[1], 10, 64)
+			h.MemoryMiB <<= 10 * strings.Index("MGT", m[2])
+		case "rack":
+			if h.Rack = "/" + strings.TrimPrefix(value, "/"); !hostName.MatchString(strings.ReplaceAll(h.Rack[1:], "/", ".")) {
+				err = errors.New("give a rack's name, such as rack=/r1")
+			}
+		case "user", "username":
+			if h.User = value; !userName.MatchString(value) {
+				err = errors.New("the login name is not valid; write USER@HOST")
+			}
+		case "ifhn", "binding": // MPICH's own; --interface and --bind decide here
+		default:
+			err = fmt.Errorf("%.40q is not known; write one host a line, as HOST:N or HOST slots=N", option)
+		}
+		if err != nil {
+			return h, err
+		}
+	}
+	if most > 0 && (h.Slots == 0 || h.Slots > most) {
+		h.Slots = most
+	}
+	if h.Name == "" {
+		return h, errors.New("the host's name is missing")
+	}
+	return h, nil
+}
+
+func parseCount(what, text string, least int) (int, error) {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < least || n > maxSlots {
+		return 0, fmt.Errorf("%s must be a whole number from %d to %d", what, least, maxSlots)
+	}
+	return n, nil
+}
+
+// merge adds up repeats. In a list that repeats a host, as PBS writes them, each bare name is one slot.
+func merge(entries []Host) ([]Host, error) {
+	var hosts []Host
+	index := map[string]int{}
+	for _, e := range entries {
+		i, seen := index[strings.ToLower(e.Name)]
+		if !seen {
+			index[strings.ToLower(e.Name)] = len(hosts)
+			hosts = append(hosts, e)
+			continue
+		}
+		h := &hosts[i]
+		if h.User != e.User {
+			return nil, fmt.Errorf("host %s is listed with two logins, %q and %q; keep one", h.Name, h.User, e.User)
+		}
+		h.Slots = min(maxSlots, max(h.Slots, 1)+max(e.Slots, 1))
+		h.GPUs, h.MemoryMiB, h.Rack = max(h.GPUs, e.GPUs), max(h.MemoryMiB, e.MemoryMiB), max(h.Rack, e.Rack)
+	}
+	for i := range hosts {
+		if len(hosts) < len(entries) {
+			hosts[i].Slots = max(hosts[i].Slots, 1)
+		}
+	}
+	switch {
+	case len(hosts) == 0:
+		return nil, errors.New("no host is named; write one a line, such as: n1 slots=4")
+	case len(hosts) > maxHosts:
+		return nil, errTooMany
+	}
+	return hosts, nil
+}
