@@ -1,0 +1,146 @@
+package allocator
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
+
+type askKey struct {
+	priority int
+	place    string
+}
+
+// changedAsks returns the whole table, with zeros for rows that left it, if the
+// manager's copy differs. A grant makes it differ: the manager counts its rows down.
+func (n *Negotiator) changedAsks(now time.Time) []Ask {
+	table := map[askKey]Ask{}
+	hosts := n.candidates()
+	for i, w := range n.wants {
+		if missing := n.missing(i); !n.paused(now) {
+			urgent := min(w.replacing, missing)
+			n.addRows(table, hosts, replacementPriority+i, n.req.Shapes[i].Size, urgent, now)
+			n.addRows(table, hosts, normalPriority+i, n.req.Shapes[i].Size, missing-urgent, now)
+		}
+	}
+	if !n.stale && maps.Equal(table, n.sent) {
+		return nil
+	}
+	rows := slices.Collect(maps.Values(table))
+	for key, old := range n.sent {
+		if _, kept := table[key]; !kept {
+			old.Count = 0
+			rows = append(rows, old)
+		}
+	}
+	n.sent, n.stale = table, false
+	slices.SortFunc(rows, func(a, b Ask) int { return cmp.Or(a.Priority-b.Priority, cmp.Compare(a.Place, b.Place)) })
+	return rows
+}
+
+// candidates returns a copy of the hosts in which those on the blacklist are unusable.
+func (n *Negotiator) candidates() []Host {
+	if acquired, needed := n.Progress(); acquired == needed {
+		return nil
+	}
+	hosts := slices.Clone(n.hosts)
+	for i := range hosts {
+		hosts[i].Usable = hosts[i].Usable && !n.blacklisted(hosts[i].Name)
+	}
+	return hosts
+}
+
+// addRows asks for count containers. YARN serves a host's row only while its
+// rack's row and the Anywhere row are open too, so each ask is on all three.
+func (n *Negotiator) addRows(table map[askKey]Ask, hosts []Host, priority int, size Resources, count int, now time.Time) {
+	if count == 0 {
+		return
+	}
+	add := func(place string, more int, relax bool) {
+		if row := table[askKey{priority, place}]; place != "" {
+			table[askKey{priority, place}] = Ask{priority, place, size, min(row.Count+more, count), relax || row.Relax}
+		}
+	}
+	places, widened := n.req.Require, 0
+	if len(n.req.Prefer) > 0 {
+		widened = int(now.Sub(n.since) / max(n.req.RelaxAfter, 1))
+		if len(places) == 0 || widened == 0 {
+			places = n.req.Prefer
+		} else {
+			widened = 0
+		}
+	}
+	if len(places) == 0 {
+		// Naming the roomiest hosts packs the job, and is granted sooner than Anywhere alone.
+		for _, i := range n.req.Place(hosts, size, count, n.onHost, n.terms.IgnoresCPUs) {
+			add(hosts[i].Name, 1, true)
+			add(hosts[i].Rack, 1, true)
+		}
+		add(Anywhere, count, true)
+		return
+	}
+	for _, i := range n.req.eligible(hosts) {
+		if h := hosts[i]; names(places, h.Name, h.Rack) {
+			add(h.Name, count, true)
+			add(h.Rack, count, widened >= 1 || slices.Contains(places, h.Rack))
+		}
+	}
+	add(Anywhere, count, widened >= 2)
+}
+
+// changedAvoidance compares the hosts that we refuse with those that the manager was told of.
+func (n *Negotiator) changedAvoidance() (avoid, allow []string) {
+	if acquired, needed := n.Progress(); acquired == needed {
+		return nil, nil
+	}
+	refused := map[string]bool{}
+	for _, h := range n.hosts {
+		refused[h.Name] = names(n.req.Exclude, h.Name, h.Rack)
+	}
+	for host, ranks := range n.onHost {
+		refused[host] = refused[host] || n.req.MaxRanksPerHost > 0 && ranks >= n.req.MaxRanksPerHost || n.blacklisted(host)
+	}
+	maps.DeleteFunc(refused, func(_ string, is bool) bool { return !is })
+	for host := range refused {
+		if !n.avoided[host] {
+			avoid = append(avoid, host)
+		}
+	}
+	for host := range n.avoided {
+		if !refused[host] {
+			allow = append(allow, host)
+		}
+	}
+	n.avoided = refused
+	slices.Sort(avoid)
+	slices.Sort(allow)
+	return avoid, allow
+}
+
+func (n *Negotiator) blame(host, why string) {
+	n.lastFail = "on " + host + ": " + why
+	n.failed++
+	if n.failures[host]++; n.failures[host] != n.req.HostFailures {
+		return
+	}
+	if n.blacklisted(host) {
+		n.say(Noticed, "avoiding %s, where %s failed", host, Count(n.req.HostFailures, "container"))
+	} else {
+		n.say(Decided, "ignoring the blacklist: with %s it covers %.0f%% of the hosts or more", host, 100*n.req.BlacklistLimit)
+	}
+}
+
+// blacklisted is false for every host once too many have failed: then the fault is unlikely to be theirs.
+func (n *Negotiator) blacklisted(host string) bool {
+	if n.failures[host] < max(n.req.HostFailures, 1) {
+		return false
+	}
+	listed := 0
+	for _, count := range n.failures {
+		if count >= n.req.HostFailures {
+			listed++
+		}
+	}
+	return float64(listed) < n.req.BlacklistLimit*float64(len(n.hosts))
+}

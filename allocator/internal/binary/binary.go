@@ -1,0 +1,52 @@
+// Package binary identifies the program that backends copy to other hosts.
+package binary
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"sync"
+)
+
+// Contents returns a path from which to read the program. For the one that is
+// running, it gives the same bytes even after an upgrade has replaced the file.
+func Contents(path string) string {
+	if self, _ := os.Executable(); path == self {
+		return "/proc/self/exe"
+	}
+	return path
+}
+
+var sums sync.Map
+
+// Sum returns the program's SHA-256 in hex. It is worked out once.
+func Sum(path string) (string, error) {
+	sum, _ := sums.LoadOrStore(path, sync.OnceValues(func() (string, error) {
+		f, err := os.Open(Contents(path))
+		if err != nil {
+			return "", fmt.Errorf("read the agent's binary: %w", err)
+		}
+		defer f.Close()
+		hash := sha256.New()
+		_, err = io.Copy(hash, f)
+		return hex.EncodeToString(hash.Sum(nil)), err
+	}))
+	return sum.(func() (string, error))()
+}
+
+// Platform is what `uname -sm` prints on a host that can run the program.
+var Platform = "Linux " + map[string]string{"amd64": "x86_64", "arm64": "aarch64", "ppc64le": "ppc64le", "riscv64": "riscv64"}[runtime.GOARCH]
+
+// Cache is shell code that sets $f to where a host keeps the program whose hash
+// is $sum. Install then stores its input there, if that has the hash. Both are
+// one line with no single quote, backslash or !, so any login shell can quote them.
+const (
+	Cache = `d=${XDG_CACHE_HOME:-$HOME/.cache}/mpiyarn; [ -w "$d" ] || mkdir -p "$d" 2>/dev/null && [ -w "$d" ] || ` +
+		`{ d=/var/tmp/mpiyarn-cache-$(id -u); mkdir -p -m 700 "$d" && [ -O "$d" ] || exit 125; }; f=$d/agent-$sum; `
+	Install = `{ find "$d" -name "agent-*" -atime +30 -delete; t=$(mktemp "$f.XXXXXX") && cat >"$t" && ` +
+		`[ "$(sha256sum <"$t")" = "$sum  -" ] && chmod 700 "$t" && mv -f "$t" "$f" || ` +
+		`{ rm -f "$t"; echo "the agent could not be stored whole in $d" >&2; exit 125; }; }`
+)

@@ -1,0 +1,316 @@
+package allocator
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// A Negotiator gets all of a job's containers at once and keeps them. News and
+// the time go in; a Plan for the manager and Changes for the job come out.
+type Negotiator struct {
+	req    Request
+	terms  Terms
+	random *rand.Rand
+
+	wants    []want // one for each shape
+	held     map[string]*Container
+	onHost   map[string]int // ranks held on each host
+	answered map[string]bool
+	gone     map[string]bool // containers whose end we expect to hear of
+	warned   map[string]bool
+	hosts    []Host
+	headroom *Resources
+	why      string // the manager's diagnosis
+
+	failures map[string]int
+	lastFail string
+	sent     map[askKey]Ask
+	stale    bool // the manager's table no longer matches sent
+	avoided  map[string]bool
+	plan     Plan
+	changes  []Change
+	tally    tally
+	logged   string
+
+	gang
+}
+
+type want struct {
+	ranks     int // the target
+	have      int // ranks in held containers
+	replacing int // containers to ask for at the higher priority
+}
+
+type tally struct{ completed, hostLocal, rackLocal, anywhere, released int }
+
+// A ChangeKind says what a Change asks of the job.
+type ChangeKind int
+
+// The kinds of change.
+const (
+	Assigned ChangeKind = iota // start an agent in the container
+	Removed                    // stop using the container; Cause is empty if we gave it back
+	Warned                     // the container will be preempted soon
+	Decided                    // Text is for the record
+	Noticed                    // Text is for the user
+)
+
+// A Change is something that the job must act on or record.
+type Change struct {
+	Kind      ChangeKind
+	Container Container
+	Cause     Cause
+	Text      string
+}
+
+// Priorities, lowest first. Each shape has its own, since YARN keeps one size for each.
+const (
+	replacementPriority = 1
+	normalPriority      = 1001
+)
+
+// NewNegotiator begins to negotiate a request that has been through Fit.
+func NewNegotiator(req Request, terms Terms, seed uint64, now time.Time) *Negotiator {
+	n := &Negotiator{
+		req: req, terms: terms, hosts: terms.Hosts, random: rand.New(rand.NewPCG(seed, 0)),
+		held: map[string]*Container{}, onHost: map[string]int{}, answered: map[string]bool{}, gone: map[string]bool{},
+		warned: map[string]bool{}, failures: map[string]int{}, sent: map[askKey]Ask{}, avoided: map[string]bool{},
+		gang: gang{since: now, progressed: now, hold: req.Hold},
+	}
+	for _, s := range req.Shapes {
+		n.wants = append(n.wants, want{ranks: s.Max})
+	}
+	return n
+}
+
+// Progress returns the containers acquired and needed.
+func (n *Negotiator) Progress() (acquired, needed int) {
+	needed = len(n.held)
+	for i := range n.wants {
+		needed += n.missing(i)
+	}
+	return len(n.held), needed
+}
+
+// Ranks returns how many ranks the needed containers are for.
+func (n *Negotiator) Ranks() (ranks int) {
+	for _, w := range n.wants {
+		ranks += max(w.ranks, w.have)
+	}
+	return ranks
+}
+
+func (n *Negotiator) missing(shape int) int {
+	return n.req.Containers(max(n.wants[shape].ranks-n.wants[shape].have, 0))
+}
+
+// Changes returns what has happened since it was last called.
+func (n *Negotiator) Changes() []Change {
+	changes := n.changes
+	n.changes = nil
+	return changes
+}
+
+func (n *Negotiator) say(kind ChangeKind, format string, args ...any) {
+	n.changes = append(n.changes, Change{Kind: kind, Text: fmt.Sprintf(format, args...)})
+}
+
+// Observe takes in the manager's news.
+func (n *Negotiator) Observe(news News, now time.Time) {
+	n.why, n.heard = news.Diagnosis, true
+	if news.Hosts != nil {
+		n.hosts = news.Hosts
+	}
+	if news.Headroom != nil {
+		n.headroom = news.Headroom
+	}
+	for _, note := range news.Notes {
+		n.say(Noticed, "%s", note)
+	}
+	if news.Resync {
+		n.say(Decided, "the manager restarted; sending all asks again")
+		n.stale, n.avoided = true, map[string]bool{}
+		n.plan.Release = slices.Sorted(maps.Keys(n.gone))
+	}
+	for _, c := range news.Granted {
+		n.stale = true
+		n.grant(c, now)
+	}
+	for _, e := range news.Ended {
+		switch {
+		case n.held[e.ID] != nil:
+			n.Fail(e, now)
+		case !n.gone[e.ID]:
+			n.say(Decided, "ignored the end of %s, which is not a container of ours", e.ID)
+		}
+		n.plan.Release = slices.DeleteFunc(n.plan.Release, func(id string) bool { return id == e.ID })
+		delete(n.gone, e.ID)
+	}
+	for _, host := range news.LostHosts {
+		for _, id := range n.heldIDs() {
+			if n.held[id].Host == host {
+				n.Fail(Ending{id, HostLost, "the manager can no longer use the host"}, now)
+			}
+		}
+	}
+	for _, id := range news.Preempting {
+		if c := n.held[id]; c != nil && !n.warned[id] {
+			n.warned[id] = true
+			n.changes = append(n.changes, Change{Kind: Warned, Container: *c, Cause: Preempted, Text: "the manager wants it back for another queue"})
+		}
+	}
+}
+
+func (n *Negotiator) heldIDs() []string { return slices.Sorted(maps.Keys(n.held)) }
+
+func (n *Negotiator) grant(c Container, now time.Time) {
+	if n.held[c.ID] != nil || n.gone[c.ID] {
+		n.say(Decided, "ignored a second grant of %s", c.ID)
+		return
+	}
+	c.Shape = c.Priority - normalPriority
+	if c.Priority < normalPriority {
+		c.Shape = c.Priority - replacementPriority
+	}
+	if fault := n.faultOf(&c, now); fault != "" {
+		n.say(Decided, "released %s on %s: %s", c.ID, c.Host, fault)
+		n.giveBack(c.ID)
+		return
+	}
+	w := &n.wants[c.Shape]
+	w.have += c.Slots
+	w.replacing = max(w.replacing-1, 0)
+	n.held[c.ID] = &c
+	n.onHost[c.Host] += c.Slots
+	n.progressed = now
+	switch {
+	case n.sent[askKey{c.Priority, c.Host}].Count > 0:
+		n.tally.hostLocal++
+	case n.sent[askKey{c.Priority, c.Rack}].Count > 0:
+		n.tally.rackLocal++
+	default:
+		n.tally.anywhere++
+	}
+	n.changes = append(n.changes, Change{Kind: Assigned, Container: c})
+}
+
+// faultOf returns why a grant is of no use, or sets its slots and returns "".
+func (n *Negotiator) faultOf(c *Container, now time.Time) string {
+	if c.Shape < 0 || c.Shape >= len(n.wants) {
+		return "we asked for nothing at its priority"
+	}
+	size, w := n.req.Shapes[c.Shape].Size, n.wants[c.Shape]
+	c.Slots = min(n.req.RanksPerContainer, w.ranks-w.have)
+	switch {
+	case c.Slots <= 0 || n.paused(now):
+		return "surplus"
+	// CPUs are left out: a scheduler that counts only memory reports 1, whatever was asked.
+	case c.Size.MemoryMiB < size.MemoryMiB || c.Size.GPUs < size.GPUs:
+		return fmt.Sprintf("%s is too small", c.Size)
+	case !n.req.allows(c.Host, c.Rack):
+		return "the host is excluded"
+	case n.blacklisted(c.Host):
+		return "the host is on the blacklist"
+	case n.req.MaxRanksPerHost > 0 && n.onHost[c.Host]+c.Slots > n.req.MaxRanksPerHost:
+		return "the host is at the cap"
+	}
+	return ""
+}
+
+func (n *Negotiator) giveBack(id string) {
+	n.plan.Release = append(n.plan.Release, id)
+	n.gone[id] = true
+	n.tally.released++
+}
+
+func (n *Negotiator) remove(id string, cause Cause, why string) {
+	c := n.held[id]
+	delete(n.held, id)
+	delete(n.answered, id)
+	delete(n.warned, id)
+	n.wants[c.Shape].have -= c.Slots
+	n.onHost[c.Host] -= c.Slots
+	n.giveBack(id)
+	n.changes = append(n.changes, Change{Kind: Removed, Container: *c, Cause: cause, Text: why})
+}
+
+// Answered reports that a container's agent is up.
+func (n *Negotiator) Answered(id string) {
+	if n.held[id] != nil && !n.answered[id] {
+		n.answered[id] = true
+		n.plan.Running = append(n.plan.Running, id)
+	}
+}
+
+// Fail drops a container and asks for another ahead of all other asks.
+// Failing it again does nothing.
+func (n *Negotiator) Fail(e Ending, now time.Time) {
+	c := n.held[e.ID]
+	if c == nil {
+		return
+	}
+	if acquired, needed := n.Progress(); acquired == needed {
+		n.since = now
+	}
+	n.progressed = now
+	n.remove(e.ID, e.Cause, e.Why)
+	n.tally.released--
+	n.tally.completed++
+	n.wants[c.Shape].replacing++
+	if e.Cause == ContainerLost { // preemption, a lost host and a greedy rank are not the host's fault
+		n.blame(c.Host, e.Why)
+	}
+}
+
+// Resize sets how many ranks an elastic job wants, within its range. It gives nothing back.
+func (n *Negotiator) Resize(ranks int) {
+	s := n.req.Shapes[0]
+	n.wants[0].ranks = max(min(ranks, s.Max), s.Min)
+}
+
+// Release gives back an idle container if the job holds more than it wants.
+func (n *Negotiator) Release(id string) bool {
+	c := n.held[id]
+	if c == nil || n.wants[c.Shape].have-c.Slots < n.wants[c.Shape].ranks {
+		return false
+	}
+	n.remove(id, "", "there is no more work for it")
+	return true
+}
+
+// Plan returns what to tell the manager now. An error means that the job must give up.
+func (n *Negotiator) Plan(now time.Time) (Plan, error) {
+	if err := n.review(now); err != nil {
+		return Plan{}, err
+	}
+	plan := n.plan
+	n.plan = Plan{}
+	plan.Asks = n.changedAsks(now)
+	plan.Avoid, plan.Allow = n.changedAvoidance()
+	acquired, needed := n.Progress()
+	plan.Waiting = acquired < needed
+	plan.Progress = float64(acquired) / float64(max(needed, 1))
+	n.logTally(now)
+	return plan, nil
+}
+
+func (n *Negotiator) logTally(now time.Time) {
+	acquired, needed := n.Progress()
+	pending, asked := 0, needed-acquired
+	if n.paused(now) {
+		pending, asked = asked, 0
+	}
+	t := n.tally
+	line := fmt.Sprintf("pending %d, asked %d, assigned %d, completed %d, released %d; host-local %d, rack-local %d, anywhere %d",
+		pending, asked, acquired, t.completed, t.released, t.hostLocal, t.rackLocal, t.anywhere)
+	if n.headroom != nil && acquired < needed {
+		line += "; headroom " + n.headroom.String()
+	}
+	if line != n.logged {
+		n.logged = line
+		n.say(Decided, "%s", line)
+	}
+}

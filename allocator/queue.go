@@ -1,0 +1,314 @@
+package allocator
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+// A Policy says how a job's steps share its slots.
+type Policy struct {
+	// BySize serves first what would finish first under equal sharing,
+	// in place of the order of arrival.
+	BySize bool
+	// Preempt is what a larger run does for a smaller one: Suspend, Kill, or "" to wait.
+	Preempt Action
+	// Training is the share of the slots in which runs of unknown size go first.
+	Training float64
+}
+
+// An Action is what a Decision asks for.
+type Action string
+
+// The actions.
+const (
+	Start   Action = "start"
+	Suspend Action = "suspend"
+	Resume  Action = "resume"
+	Kill    Action = "kill" // call Finish once it has ended, and Submit to queue it again
+)
+
+// A Run is a step as the queue sees it.
+type Run struct {
+	ID     string
+	Shapes []Shape
+	// ByShape puts each shape in the containers that were acquired for it.
+	ByShape         bool
+	MaxRanksPerHost int
+	// Program is what runs that take about as long have in common.
+	Program         string
+	Estimate, Limit time.Duration
+	// Retry lets it push aside the runs that have made the least progress, if it cannot fit otherwise.
+	Retry bool
+}
+
+func (r Run) width() (ranks int) {
+	for _, s := range r.Shapes {
+		ranks += s.Min
+	}
+	return ranks
+}
+
+// A Decision is one thing to do to a run.
+type Decision struct {
+	Action Action
+	ID     string
+	Slots  []Slot // for Start, in rank order
+	Reason string
+}
+
+type run struct {
+	Run
+	class       string
+	arrival     int
+	born        float64 // the virtual time of its arrival
+	finish      float64 // the virtual time at which equal sharing would finish it
+	started     time.Time
+	served      time.Duration // before the latest start or resume
+	suspendedOn []Slot
+	training    bool
+	dying       bool
+}
+
+// A Queue decides which of a job's steps run, and in which slots.
+type Queue struct {
+	policy   Policy
+	room     *slots
+	waiting  []*run // in order, unless unsorted is set; suspended runs too
+	unsorted bool
+	running  map[string]*run
+	arrivals int
+	demand   int
+	sizes
+}
+
+// NewQueue returns a queue with no slots.
+func NewQueue(policy Policy) *Queue {
+	return &Queue{
+		policy: policy, running: map[string]*run{}, sizes: newSizes(),
+		room: &slots{runs: map[string]*run{}, owner: map[Slot]string{}, seats: map[string][]Slot{}, parked: map[Slot]int64{}},
+	}
+}
+
+// AddSlots makes a container's slots available, each with the given share.
+func (q *Queue) AddSlots(c Container, share Resources) {
+	for i := range c.Slots {
+		q.room.all = append(q.room.all, Slot{c.ID, c.Host, i, c.Shape, share})
+	}
+}
+
+// RemoveSlots takes a container away. Runs that are in it must still be finished.
+func (q *Queue) RemoveSlots(container string) {
+	q.room.all = slices.DeleteFunc(q.room.all, func(s Slot) bool {
+		if s.Container == container {
+			delete(q.room.owner, s)
+		}
+		return s.Container == container
+	})
+}
+
+// Slots returns all the slots. The caller must not change them.
+func (q *Queue) Slots() []Slot { return q.room.all }
+
+// Demand returns how many slots all runs, started or not, could use at once.
+func (q *Queue) Demand() int { return q.demand }
+
+// Fits reports whether r could run if nothing else did.
+func (q *Queue) Fits(r Run) bool {
+	return r.width() <= len(q.room.all) && q.room.choose(r, true) != nil
+}
+
+// Submit queues a run. One that was killed or failed keeps its place in line.
+func (q *Queue) Submit(r Run, now time.Time) {
+	q.advance(now, len(q.room.all))
+	entry := &run{Run: r, class: fmt.Sprint(r.Program, r.Shapes), arrival: q.arrivals, born: q.virtual}
+	if old := q.room.runs[r.ID]; old != nil {
+		entry.arrival, entry.born = old.arrival, old.born
+	} else {
+		q.share(entry)
+	}
+	q.arrivals++
+	q.demand += r.width()
+	q.room.runs[r.ID] = entry
+	q.waiting, q.unsorted = append(q.waiting, entry), true
+}
+
+// Finish frees a run's slots or takes it out of line. A run that succeeded
+// teaches the queue how long its program takes.
+func (q *Queue) Finish(id string, succeeded bool, now time.Time) {
+	r := q.room.runs[id]
+	switch {
+	case q.running[id] != nil:
+		if succeeded && q.learn(r.class, r.elapsed(now)) {
+			q.unsorted = true
+		}
+		delete(q.running, id)
+		q.room.Free(id)
+	case slices.Contains(q.waiting, r):
+		q.room.park(r, -1)
+		q.waiting = slices.DeleteFunc(q.waiting, func(w *run) bool { return w == r })
+	default:
+		return
+	}
+	q.demand -= r.width()
+}
+
+func (r *run) elapsed(now time.Time) time.Duration {
+	if r.started.IsZero() {
+		return r.served
+	}
+	return r.served + now.Sub(r.started)
+}
+
+// Plan returns what to do now, in the order in which it must be done.
+func (q *Queue) Plan(now time.Time) (decisions []Decision) {
+	q.advance(now, len(q.room.all))
+	if q.unsorted {
+		q.sort()
+	}
+	decisions = q.train(now)
+	for len(q.waiting) > 0 {
+		decisions = append(decisions, q.admit(now)...)
+		if len(q.waiting) == 0 {
+			break
+		}
+		made := q.makeRoom(q.waiting[0], now)
+		decisions = append(decisions, made...)
+		if len(made) == 0 || made[0].Action == Kill {
+			break
+		}
+	}
+	return decisions
+}
+
+func (q *Queue) sort() {
+	for _, r := range q.waiting {
+		if q.policy.BySize {
+			r.finish = r.born + q.size(r, r.served)
+		}
+	}
+	slices.SortStableFunc(q.waiting, func(a, b *run) int { return cmp.Or(cmp.Compare(a.finish, b.finish), a.arrival-b.arrival) })
+	q.unsorted = false
+}
+
+func (q *Queue) active() []*run {
+	return slices.SortedFunc(maps.Values(q.running), func(a, b *run) int { return a.arrival - b.arrival })
+}
+
+// left returns how much longer a run should take, or 0.
+func (q *Queue) left(r *run, now time.Time) time.Duration {
+	total := r.Limit
+	if expected, known := q.duration(r); q.policy.BySize && known {
+		total = min(expected, cmp.Or(total, expected))
+	}
+	return max(total-r.elapsed(now), 0)
+}
+
+func (q *Queue) admit(now time.Time) (decisions []Decision) {
+	free := len(q.room.all) - len(q.room.owner)
+	if free == 0 {
+		return nil
+	}
+	var waiting, running []Claim
+	for _, r := range q.waiting[:min(len(q.waiting), free+backfillDepth)] {
+		waiting = append(waiting, Claim{r.ID, q.left(r, now)})
+	}
+	for _, r := range q.active() {
+		running = append(running, Claim{r.ID, q.left(r, now)})
+	}
+	for _, id := range Admit(waiting, running, q.room) {
+		r, reason := q.room.runs[id], "it is first in line"
+		if r != q.waiting[0] {
+			reason = fmt.Sprintf("it does not delay step %s (%s)", q.waiting[0].ID, q.describe(q.waiting[0], now))
+		}
+		decisions = append(decisions, q.seat(r, reason, now))
+	}
+	return decisions
+}
+
+// seat records that a waiting run has taken its slots.
+func (q *Queue) seat(r *run, reason string, now time.Time) Decision {
+	d := Decision{Start, r.ID, q.room.seats[r.ID], fmt.Sprintf("%s; it has %s", reason, q.describe(r, now))}
+	if r.suspendedOn != nil {
+		q.room.park(r, -1)
+		d.Action, r.suspendedOn = Resume, nil
+	}
+	i := slices.Index(q.waiting, r)
+	copy(q.waiting[1:], q.waiting[:i]) // it is near the front of what may be a long line
+	q.waiting = q.waiting[1:]
+	q.running[r.ID], r.started = r, now
+	return d
+}
+
+// makeRoom preempts runs for the head of the line, if that lets it start.
+func (q *Queue) makeRoom(head *run, now time.Time) []Decision {
+	action := q.policy.Preempt
+	_, known := q.duration(head)
+	if head.Retry && head.suspendedOn == nil {
+		action = Kill
+	} else if action == "" || !q.policy.BySize || !known {
+		return nil
+	}
+	trial := q.room.Clone().(*slots)
+	trial.parked = maps.Clone(trial.parked)
+	var victims []*run
+	for _, r := range q.active() {
+		switch {
+		case r.dying:
+			trial.Free(r.ID)
+		case head.Retry && !r.Retry && r.arrival > head.arrival, !head.Retry && q.outranks(head, r, action, now):
+			victims = append(victims, r)
+		}
+	}
+	slices.SortStableFunc(victims, func(a, b *run) int {
+		if action == Kill { // lose the least work
+			return cmp.Compare(a.elapsed(now), b.elapsed(now))
+		}
+		return cmp.Compare(b.finish, a.finish)
+	})
+	needed := 0
+	for ; !trial.Take(head.ID); needed++ {
+		if needed == len(victims) {
+			return nil
+		}
+		if v := *victims[needed]; action == Suspend {
+			v.suspendedOn = trial.seats[v.ID]
+			trial.park(&v, 1)
+		}
+		trial.Free(victims[needed].ID)
+	}
+	var decisions []Decision
+	for _, r := range victims[:needed] {
+		if !slices.ContainsFunc(q.room.seats[r.ID], func(s Slot) bool { return trial.owner[s] == head.ID }) {
+			continue
+		}
+		reason := fmt.Sprintf("it has %s and gives way to step %s (%s)", q.describe(r, now), head.ID, q.describe(head, now))
+		decisions = append(decisions, Decision{action, r.ID, nil, reason})
+		if r.dying = action == Kill; r.dying {
+			continue
+		}
+		r.served, r.started, r.suspendedOn, r.training = r.elapsed(now), time.Time{}, q.room.seats[r.ID], false
+		q.room.park(r, 1)
+		q.room.Free(r.ID)
+		delete(q.running, r.ID)
+		q.waiting, q.unsorted = append(q.waiting, r), true
+	}
+	if q.unsorted {
+		q.sort()
+	}
+	return decisions
+}
+
+// outranks reports whether the head may preempt r. It must be due sooner; and
+// to throw work away, it must be much smaller than that work's whole.
+func (q *Queue) outranks(head, r *run, action Action, now time.Time) bool {
+	r.finish = r.born + q.size(r, r.elapsed(now))
+	if action == Kill {
+		long, _ := q.duration(r)
+		short, _ := q.duration(head)
+		return r.finish > head.finish && long-r.elapsed(now) > 2*(short+r.elapsed(now))
+	}
+	return r.finish > head.finish
+}

@@ -1,0 +1,186 @@
+package allocator
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A Shape is a number of ranks of one size.
+type Shape struct {
+	// Min and Max are equal unless the user gave a range, and 0 for all slots.
+	Min, Max int
+	PerRank  Resources
+	// Size is one container, as Fit works it out.
+	Size Resources
+}
+
+// A Request is what a job asks for.
+type Request struct {
+	Name, Queue, Account, NodeLabel string
+	Priority                        int
+	Shapes                          []Shape
+	RanksPerContainer               int
+	MaxRanksPerHost                 int
+	// Prefer, Require and Exclude hold hosts, and racks as /rack.
+	Prefer, Require, Exclude []string
+	// Time is the job's limit with its grace, or 0.
+	Time time.Duration
+
+	RelaxAfter, AcquireTimeout, Hold time.Duration
+	HostFailures                     int
+	BlacklistLimit                   float64
+	// Elastic lets a range start at its minimum and follow Negotiator.Resize.
+	Elastic bool
+}
+
+// Containers returns how many containers the given ranks take.
+func (r Request) Containers(ranks int) int {
+	per := max(r.RanksPerContainer, 1)
+	return (ranks + per - 1) / per
+}
+
+// Ranks returns the fewest and the most ranks that the job can use.
+func (r Request) Ranks() (least, most int) {
+	for _, s := range r.Shapes {
+		least, most = least+s.Min, most+s.Max
+	}
+	return least, most
+}
+
+func (r Request) String() string {
+	var parts []string
+	for _, s := range r.Shapes {
+		ranks := Count(s.Max, "rank")
+		if s.Min < s.Max {
+			ranks = fmt.Sprintf("%d-%s", s.Min, ranks)
+		}
+		parts = append(parts, fmt.Sprintf("%s in %s of %s", ranks, Count(r.Containers(s.Max), "container"), s.Size))
+	}
+	text := strings.Join(parts, " and ")
+	if r.MaxRanksPerHost > 0 {
+		text += fmt.Sprintf("; at most %s a host", Count(r.MaxRanksPerHost, "rank"))
+	}
+	for _, detail := range [][2]string{
+		{"queue", r.Queue}, {"account", r.Account}, {"label", r.NodeLabel}, {"only on", strings.Join(r.Require, ",")},
+		{"preferring", strings.Join(r.Prefer, ",")}, {"not on", strings.Join(r.Exclude, ",")},
+	} {
+		if detail[1] != "" {
+			text += "; " + detail[0] + " " + detail[1]
+		}
+	}
+	return text
+}
+
+// names reports whether places has the host, by its full or short name, or its rack.
+func names(places []string, host, rack string) bool {
+	short, _, _ := strings.Cut(host, ".")
+	return slices.ContainsFunc(places, func(place string) bool {
+		return place == rack || strings.EqualFold(place, host) || strings.EqualFold(place, short)
+	})
+}
+
+// Allows reports whether Require and Exclude let the job use the host.
+func (r Request) Allows(h Host) bool { return r.allows(h.Name, h.Rack) }
+
+func (r Request) allows(host, rack string) bool {
+	return !names(r.Exclude, host, rack) && (len(r.Require) == 0 || names(r.Require, host, rack))
+}
+
+// Fit completes a request under a cluster's terms, with a note for each change.
+// It refuses a request that could never be met.
+func Fit(req Request, terms Terms) (Request, []string, error) {
+	notes := slices.Clone(terms.Notes)
+	req.Shapes = slices.Clone(req.Shapes)
+	req.RanksPerContainer = max(req.RanksPerContainer, 1)
+	if req.MaxRanksPerHost > 0 && req.MaxRanksPerHost < req.RanksPerContainer {
+		return req, nil, Errorf(Refused, "a container has %d ranks, but a host may have only %d", req.RanksPerContainer, req.MaxRanksPerHost).
+			Hintf("lower --ranks-per-container, or raise --max-ranks-per-host")
+	}
+	for _, place := range slices.Concat(req.Require, req.Prefer) {
+		if len(terms.Hosts) > 0 && !slices.ContainsFunc(terms.Hosts, func(h Host) bool { return names([]string{place}, h.Name, h.Rack) }) {
+			return req, nil, Errorf(Refused, "the cluster has no host or rack named %q", place).Hintf("`mpiyarn hosts` lists them")
+		}
+	}
+	for i := range req.Shapes {
+		s := &req.Shapes[i]
+		s.PerRank.MemoryMiB = cmp.Or(s.PerRank.MemoryMiB, terms.DefaultMemoryMiB)
+		s.Size = Resources{}.Plus(req.RanksPerContainer, s.PerRank)
+		changes, err := fitSize(&s.Size, terms)
+		if err != nil {
+			return req, nil, err
+		}
+		notes = append(notes, changes...)
+		if s.Max == 0 && !terms.Fixed {
+			return req, nil, Errorf(Refused, "the number of ranks is not given").Hintf("add -n, for example -n 4")
+		}
+		if s.Max == 0 {
+			s.Max = max(1, req.room(terms.Hosts, *s, terms.IgnoresCPUs, true)*req.RanksPerContainer)
+			s.Min = s.Max
+		}
+	}
+	if terms.Unbounded {
+		return req, notes, nil
+	}
+	return req, notes, req.possible(terms)
+}
+
+func fitSize(size *Resources, terms Terms) (notes []string, err error) {
+	if terms.ExtraMemoryMiB > 0 {
+		notes = append(notes, fmt.Sprintf("asking for %s more in each container, because %s", MiB(terms.ExtraMemoryMiB), terms.ExtraReason))
+		size.MemoryMiB += terms.ExtraMemoryMiB
+	}
+	const fix = "lower %s or --ranks-per-container"
+	switch most := terms.Max; {
+	case most.MemoryMiB > 0 && size.MemoryMiB > most.MemoryMiB:
+		return nil, Errorf(Refused, "a container would need %d MiB, and the cluster's largest has %d MiB", size.MemoryMiB, most.MemoryMiB).Hintf(fix, "--memory")
+	case most.CPUs > 0 && size.CPUs > most.CPUs:
+		return nil, Errorf(Refused, "a container would need %d CPUs, and the cluster's largest has %d", size.CPUs, most.CPUs).Hintf(fix, "--cpus-per-rank")
+	case most.GPUs > 0 && size.GPUs > most.GPUs:
+		return nil, Errorf(Refused, "a container would need %d GPUs, and the cluster's largest has %d", size.GPUs, most.GPUs).Hintf(fix, "--gpus-per-rank")
+	}
+	asked := *size
+	size.MemoryMiB, size.CPUs = max(size.MemoryMiB, terms.Min.MemoryMiB), max(size.CPUs, terms.Min.CPUs)
+	if step := terms.Increment.MemoryMiB; step > 0 {
+		size.MemoryMiB = (size.MemoryMiB + step - 1) / step * step
+		size.MemoryMiB = min(size.MemoryMiB, cmp.Or(terms.Max.MemoryMiB, size.MemoryMiB))
+	}
+	if *size != asked {
+		notes = append(notes, fmt.Sprintf("rounded each container up from %s to %s, the next size that the cluster grants", asked, *size))
+	}
+	return notes, nil
+}
+
+// possible checks that the request would fit if the cluster were empty.
+func (r Request) possible(terms Terms) error {
+	empty := slices.Clone(terms.Hosts)
+	var down []string
+	for i, h := range empty {
+		empty[i].Used, empty[i].UsedSlots = Resources{}, 0
+		if !h.Usable {
+			down = append(down, fmt.Sprintf("%s is %s", h.Name, h.State))
+		}
+	}
+	for _, s := range r.Shapes {
+		if s.Size.GPUs > 0 && !slices.ContainsFunc(empty, func(h Host) bool { return h.Capacity.GPUs > 0 }) {
+			return Errorf(Refused, "no host of this cluster has GPUs to give").Hintf("leave out --gpus-per-rank; in a hostfile, add gpus=N to the hosts that have them")
+		}
+		need := r.Containers(s.Min)
+		placed := r.Place(empty, s.Size, need, nil, terms.IgnoresCPUs)
+		if len(placed) == need {
+			continue
+		}
+		err := Errorf(Refused, "the job needs %s of %s, and the %s that it may use can hold %d",
+			Count(need, "container"), s.Size, Count(len(r.eligible(empty)), "host"), len(placed))
+		if len(down) > 0 {
+			err.Reason += " (" + strings.Join(down[:min(len(down), 5)], "; ") + ")"
+		}
+		if len(placed) == 0 {
+			return err.Hintf("ask for less, or for other hosts; `mpiyarn hosts` shows what there is")
+		}
+		return err.Hintf("run with -n %d, or ask for less for each rank", len(placed)*r.RanksPerContainer)
+	}
+	return nil
+}

@@ -1,0 +1,272 @@
+package slurm
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/allocator/internal/binary"
+	"github.com/mpiyarn/mpiyarn/allocator/internal/dialback"
+	"github.com/mpiyarn/mpiyarn/allocator/internal/pipe"
+	"github.com/mpiyarn/mpiyarn/allocator/internal/wanted"
+)
+
+// holder is salloc's command. It holds the allocation until its input ends, as that does when we die.
+const holder = `echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST $SLURM_TASKS_PER_NODE"; read -r _ || :`
+
+// starter runs our own binary if the host has the very same file, and otherwise fetches it from the launcher.
+const starter = `sum=$1 f=$2; [ "$(sha256sum 2>&- <"$f")" = "$sum  -" ] 2>&- || { ` + binary.Cache +
+	`[ -x "$f" ] || { exec 3<>"/dev/tcp/$3/$4" && printf 'GET %s HTTP/1.0\r\n\r\n' "$5" >&3 && ` +
+	`while read -r line && [ "$line" != $'\r' ]; do :; done <&3 && ` + binary.Install + ` <&3; exec 3<&-; }; }; exec "$f" agent slurm`
+
+type session struct {
+	*Backend
+	job      allocator.Job
+	handle   string
+	salloc   *pipe.Process // nil inside a job
+	granted  chan string   // the holder's line
+	listener *dialback.Listener
+
+	id     string
+	slots  []allocator.Host
+	asks   wanted.Table
+	held   map[string]int // each container's host
+	serial int
+	asked  time.Time
+	reason string
+	pause  time.Duration
+
+	mu    sync.Mutex
+	sruns []*pipe.Process
+}
+
+// Open asks Slurm for an allocation, unless we are in one.
+func (b *Backend) Open(ctx context.Context, job allocator.Job) (_ allocator.Session, err error) {
+	go binary.Sum(job.Binary) //nolint:errcheck // only a head start
+	s := &session{Backend: b, job: job, held: map[string]int{}, asked: time.Now()}
+	if Inside() {
+		return s, s.settle(os.Getenv("SLURM_JOB_ID"), slices.Clone(b.hosts))
+	}
+	s.handle, s.granted = "mpiyarn-"+rand.Text(), make(chan string, 1)
+	job.Remember(s.handle)
+	if s.salloc, err = pipe.Start(command(context.WithoutCancel(ctx), "salloc", s.sallocArgs()...)); err != nil {
+		return nil, err
+	}
+	go func() {
+		line, _ := pipe.ReadLine(s.salloc.File)
+		s.granted <- line
+		job.Wake()
+	}()
+	return s, nil
+}
+
+func (s *session) sallocArgs() []string {
+	req := s.job.Request
+	size := largest(req)
+	least, most := req.Ranks()
+	free := len(req.Place(slices.Clone(s.hosts), req.Shapes[0].Size, req.Containers(most), nil, false)) * req.RanksPerContainer
+	tasks := req.Containers(max(least, min(most, free))) * req.RanksPerContainer
+	var excluded []string
+	for _, h := range s.hosts {
+		if !req.Allows(h) {
+			excluded = append(excluded, h.Name)
+		}
+	}
+	args := []string{"--no-bell", "--distribution=block"}
+	for _, flag := range [][2]any{
+		{"ntasks", tasks}, {"cpus-per-task", size.CPUs}, {"gpus-per-task", size.GPUs}, {"ntasks-per-node", min(req.MaxRanksPerHost, tasks)},
+		{"mem-per-cpu", (size.MemoryMiB + int64(size.CPUs) - 1) / int64(size.CPUs)}, {"time", int(math.Ceil(req.Time.Minutes()))},
+		{"job-name", req.Name}, {"partition", req.Queue}, {"account", req.Account}, {"priority", req.Priority},
+		{"constraint", req.NodeLabel}, {"exclude", strings.Join(excluded, ",")}, {"comment", s.handle},
+	} {
+		if value := fmt.Sprint(flag[1]); value != "" && value != "0" {
+			args = append(args, fmt.Sprintf("--%s=%s", flag[0], value))
+		}
+	}
+	return slices.Concat(args, s.options.Args, []string{"/bin/sh", "-c", holder})
+}
+
+func (s *session) settle(id string, hosts []allocator.Host) (err error) {
+	s.id, s.slots = id, hosts
+	toward := hosts[len(hosts)-1].Name
+	if s.options.Address == "" { // a node's name need not be one that resolves
+		if lines, err := ask(context.Background(), "scontrol", "--oneliner", "show", "node", toward); err == nil && len(lines) > 0 {
+			toward = cmp.Or(fields(lines[0])["NodeAddr"], toward)
+		}
+	}
+	s.listener, err = dialback.Listen(s.job, dialback.Options{Address: s.options.Address, Ports: s.options.Ports}, toward)
+	return err
+}
+
+var jobNumber = regexp.MustCompile(`job allocation (\d+)`)
+
+// await looks whether salloc has an answer.
+func (s *session) await(ctx context.Context) error {
+	if m := jobNumber.FindStringSubmatch(s.salloc.Errors.String()); m != nil {
+		s.id = m[1]
+	}
+	select {
+	case line := <-s.granted:
+		parts := strings.Fields(line)
+		if len(parts) == 3 {
+			env := map[string]string{"SLURM_JOB_NODELIST": parts[1], "SLURM_TASKS_PER_NODE": parts[2]}
+			hosts, err := allocatedHosts(func(name string) string { return env[name] }, 1)
+			if err != nil {
+				return err
+			}
+			return s.settle(parts[0], hosts)
+		}
+		s.salloc.End(time.Second)
+		if s.id != "" {
+			if err := s.check(ctx); err != nil {
+				return err
+			}
+		}
+		return allocator.Errorf(allocator.Refused, "Slurm refused the job: %s", strings.ReplaceAll(s.salloc.Errors.String(), "salloc: error: ", "")).
+			Hintf("`mpiyarn hosts` shows what there is, and `mpiyarn hosts --queues` where you may submit")
+	default:
+		return nil
+	}
+}
+
+// check asks Slurm about the job. A controller that does not answer is no news.
+func (s *session) check(ctx context.Context) error {
+	s.asked = time.Now()
+	lines, err := ask(ctx, "squeue", "--noheader", "--states=all", "--jobs="+s.id, "--format=%T %r")
+	if err != nil || len(lines) == 0 {
+		return nil //nolint:nilerr // see above
+	}
+	state, reason, _ := strings.Cut(lines[0], " ")
+	if s.reason = ""; state == "PENDING" {
+		s.reason = fmt.Sprintf("Slurm job %s is pending (%s)", s.id, reason)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var words string
+	for _, srun := range s.sruns {
+		words += srun.Errors.String()
+	}
+	return endOf(s.id, state, reason, words)
+}
+
+func (s *session) Exchange(ctx context.Context, plan allocator.Plan) (news allocator.News, err error) {
+	s.asks.Update(plan)
+	news.Next = time.Second
+	if s.slots == nil {
+		if err := s.await(ctx); err != nil {
+			return news, err
+		}
+	}
+	// Polling costs the controller, so a long wait is checked less and less often, and a running job never.
+	lostAgent := s.serial > 0 && plan.Waiting && !s.job.Request.Elastic || len(plan.Release) > 0
+	if due := time.Since(s.asked) > s.pause; s.id != "" && (lostAgent || due && plan.Waiting && (s.slots == nil || s.serial > 0)) {
+		s.pause = min(2*s.pause+time.Second, 30*time.Second)
+		if err := s.check(ctx); err != nil {
+			return news, err
+		}
+	}
+	if news.Diagnosis = s.reason; s.slots == nil {
+		news.Next = min(100*time.Millisecond+s.pause, time.Second)
+		return news, nil
+	}
+	news.Diagnosis, news.Headroom = "", &allocator.Resources{}
+	for _, id := range plan.Release {
+		if i, ok := s.held[id]; ok {
+			s.slots[i].UsedSlots -= s.job.Request.RanksPerContainer
+			delete(s.held, id)
+			news.Ended = append(news.Ended, allocator.Ending{ID: id})
+		}
+	}
+	news.Granted = s.grant()
+	return news, nil
+}
+
+// grant shares out the allocation's slots. Slurm has already seen to memory and GPUs.
+func (s *session) grant() (granted []allocator.Container) {
+	req := s.job.Request
+	has := map[string]int{}
+	for _, ask := range s.asks.Asks() {
+		for _, h := range s.slots {
+			has[h.Name] = h.UsedSlots
+		}
+		for _, i := range req.Place(s.slots, allocator.Resources{}, ask.Count, has, true) {
+			s.serial++
+			c := allocator.Container{ID: fmt.Sprint(s.id, ".", s.serial), Host: s.slots[i].Name, Agent: s.slots[i].Name, Priority: ask.Priority, Size: ask.Size}
+			s.held[c.ID], granted = i, append(granted, c)
+			s.asks.Granted(c)
+		}
+	}
+	return granted
+}
+
+func (s *session) Launch(containers []allocator.Container) (dials []allocator.Dial) {
+	var names []string
+	failed := make(chan error, len(containers))
+	for _, c := range containers {
+		names, dials = append(names, c.Host), append(dials, s.listener.Expect(c.Host, c.Host, failed))
+	}
+	go func() {
+		err := s.srun(names)
+		for range containers {
+			failed <- err
+		}
+	}()
+	return dials
+}
+
+// srun runs the agents, and returns why they are no more.
+func (s *session) srun(hosts []string) error {
+	sum, err := binary.Sum(s.job.Binary)
+	if err != nil {
+		return err
+	}
+	n := strconv.Itoa(len(hosts))
+	cmd := command(context.Background(), "srun", "--jobid="+s.id, "--job-name=mpiyarn", "--nodes="+n, "--ntasks="+n, "--ntasks-per-node=1",
+		"--nodelist="+strings.Join(hosts, ","), "--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--kill-on-bad-exit=0", "--no-kill", "--wait=0",
+		"--chdir=/", "--input=all", "--export=ALL", "bash", "-pc", starter, "mpiyarn", sum, s.job.Binary, s.listener.Host, strconv.Itoa(s.listener.Port), s.listener.Path)
+	cmd.Env = append(cmd.Env, "MPIYARN_LAUNCHER="+s.listener.Address())
+	p, err := pipe.Start(cmd)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	s.sruns = append(s.sruns, p)
+	s.mu.Unlock()
+	_, _ = io.WriteString(p, s.job.Keys+"\n")
+	<-p.Exited
+	return errors.New(cmp.Or(p.Errors.String(), "srun ended"))
+}
+
+func (s *session) Close(ctx context.Context, outcome allocator.Outcome) (err error) {
+	if s.listener != nil {
+		s.listener.Close()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, srun := range s.sruns {
+		timer := time.AfterFunc(time.Second, func() { srun.Signal(syscall.SIGTERM) }) // an agent may be on a host that is gone
+		srun.End(3 * time.Second)
+		timer.Stop()
+	}
+	if s.salloc == nil {
+		return nil
+	}
+	if s.slots == nil || outcome.Cancelled {
+		err = s.Withdraw(ctx, s.handle)
+	}
+	s.salloc.End(10 * time.Second)
+	return err
+}

@@ -1,0 +1,111 @@
+package yarn
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/allocator/internal/binary"
+	"github.com/mpiyarn/mpiyarn/allocator/internal/dialback"
+	"github.com/mpiyarn/mpiyarn/allocator/yarn/internal/pb"
+	"github.com/mpiyarn/mpiyarn/allocator/yarn/internal/rpc"
+	"google.golang.org/protobuf/proto"
+)
+
+const keysAlias = "mpiyarn.keys"
+
+// command is the same for every container, because YARN puts it between double
+// quotes, escapes nothing and logs it. Nothing checks a file that a node has
+// fetched, so the first container there does, and marks it for the others.
+const command = `exec >/dev/null 2><LOG_DIR>/stderr 9<mpiyarn; flock 9; mark=\$(readlink -f mpiyarn).checked; ` +
+	`test -e \$mark || echo $MPIYARN_SHA256 mpiyarn | sha256sum --check --status || ` +
+	`{ echo mpiyarn: the agent was damaged on its way to this node >&2; exit 125; }; ` +
+	`true 2>&- >\$mark; exec ./mpiyarn agent yarn 9<&-`
+
+// launchContext describes an agent. Its id is "" for the container's own.
+func (s *session) launchContext(id string) (*pb.ContainerLaunchContext, error) {
+	sum, err := binary.Sum(s.job.Binary)
+	launch := &pb.ContainerLaunchContext{
+		Command: []string{command}, Tokens: rpc.EncodeSecret(keysAlias, s.job.Keys),
+		LocalResources: []*pb.StringLocalResourceMap{{Key: new("mpiyarn"), Value: &pb.LocalResource{
+			Resource: &pb.URL{Scheme: new("http"), Host: &s.listener.Host, Port: new(int32(s.listener.Port)), File: &s.listener.Path},
+			Size:     new(int64(-1)), Timestamp: new(int64(0)), Type: new(pb.ResourceFile), Visibility: new(pb.VisibilityApplication),
+		}}},
+	}
+	for pair := range slices.Chunk([]string{"MPIYARN_SHA256", sum, "MPIYARN_LAUNCHER", s.listener.Address(), "MPIYARN_AGENT", id}, 2) {
+		launch.Environment = append(launch.Environment, &pb.StringStringMap{Key: &pair[0], Value: &pair[1]})
+	}
+	return launch, err
+}
+
+// Launch makes one call to each node.
+func (s *session) Launch(containers []allocator.Container) (dials []allocator.Dial) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	byNode, failures := map[string][]*pb.Container{}, map[string]chan error{}
+	for _, c := range containers {
+		failures[c.ID] = make(chan error, 1)
+		dials = append(dials, s.listener.Expect(c.ID, c.Host, failures[c.ID]))
+		if granted := s.containers[c.ID]; granted != nil {
+			node := nodeAddress(granted.GetNodeId())
+			byNode[node] = append(byNode[node], granted)
+		}
+	}
+	for node, granted := range byNode {
+		go s.startOn(node, s.nodeTokens[node], granted, failures)
+	}
+	return dials
+}
+
+func (s *session) startOn(node string, token *pb.Token, granted []*pb.Container, failures map[string]chan error) {
+	var request pb.StartContainersRequest
+	var reply pb.StartContainersResponse
+	launch, err := s.launchContext("")
+	for _, c := range granted {
+		request.StartContainerRequest = append(request.StartContainerRequest, &pb.StartContainerRequest{ContainerLaunchContext: launch, ContainerToken: c.GetContainerToken()})
+	}
+	if err == nil {
+		manager := rpc.Service{
+			Addresses: []string{node}, Protocol: protocols + "ContainerManagementProtocolPB",
+			Login: func(string) (rpc.Login, error) { return rpc.WithToken(token, s.protection), nil },
+		}
+		defer manager.Close()
+		err = manager.Call(s.life, "startContainers", &request, &reply)
+	}
+	for _, c := range granted {
+		id := containerName(c.GetId())
+		if i := slices.IndexFunc(reply.GetFailedRequests(), func(f *pb.ContainerExceptionMap) bool { return containerName(f.GetContainerId()) == id }); i >= 0 {
+			failures[id] <- fmt.Errorf("the NodeManager refused it: %s", tidy(reply.GetFailedRequests()[i].GetException().GetMessage()))
+		} else if err != nil {
+			failures[id] <- fmt.Errorf("this host cannot call the NodeManager: %w", err)
+		}
+	}
+}
+
+// Arrive is how an agent in a container reaches its launcher.
+func Arrive() (a allocator.Arrival, err error) {
+	data, err := os.ReadFile(cmp.Or(os.Getenv("HADOOP_TOKEN_FILE_LOCATION"), "container_tokens"))
+	if err != nil {
+		return a, err
+	}
+	tokens, secrets, err := rpc.DecodeCredentials(data)
+	if err != nil {
+		return a, err
+	}
+	id := cmp.Or(os.Getenv("MPIYARN_AGENT"), os.Getenv("CONTAINER_ID"))
+	if token := tokens["YARN_AM_RM_TOKEN"]; id == masterID && token == nil {
+		return a, errors.New("the master's container was given no token")
+	} else if id == masterID {
+		a.Handover, _ = proto.Marshal(token)
+	}
+	// YARN removes the container's folder, and it is on a disk meant for data.
+	if a.Scratch, err = os.Getwd(); err != nil {
+		return a, err
+	}
+	a.Keys = secrets[keysAlias]
+	a.Conn, err = dialback.Dial(os.Getenv("MPIYARN_LAUNCHER"), id, a.Keys)
+	return a, err
+}

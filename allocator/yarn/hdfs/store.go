@@ -1,0 +1,275 @@
+package hdfs
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jcmturner/gokrb5/v8/spnego"
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/allocator/yarn/internal/kerberos"
+	"github.com/mpiyarn/mpiyarn/allocator/yarn/internal/site"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	maxFiles = 100_000
+	listers  = 8
+)
+
+// A File is one file of a listing, as package launcher has it.
+type File = struct {
+	URL, Name string
+	Size      int64
+	Mode      fs.FileMode
+	Hosts     []string
+}
+
+// A Store is HDFS, with files named hdfs://[NAMESERVICE]/PATH.
+type Store struct {
+	config   *site.Config
+	identity kerberos.Identity
+	life     context.Context
+	end      context.CancelFunc
+
+	mu      sync.Mutex
+	clients map[string]*client
+	only    *client // in an agent
+}
+
+// New returns the login host's store. Keytab and principal may be empty.
+func New(confDir, keytab, principal string) (*Store, error) {
+	config, err := site.Load(confDir, "hdfs-site.xml")
+	s := &Store{config: config, identity: kerberos.Identity{Keytab: keytab, Principal: principal}, clients: map[string]*client{}}
+	s.life, s.end = context.WithCancel(context.Background())
+	return s, err
+}
+
+// WithTicket returns an agent's store.
+func WithTicket(data []byte) (*Store, error) {
+	var t ticket
+	err := json.Unmarshal(data, &t)
+	return &Store{only: newClient(t), end: func() {}}, err
+}
+
+// locate returns the client for a URL, and the path in it.
+func (s *Store) locate(ctx context.Context, url string) (*client, string, error) {
+	rest, ok := strings.CutPrefix(url, "hdfs://")
+	authority, name, _ := strings.Cut(rest, "/")
+	if name = path.Clean("/" + name); !ok {
+		return nil, "", fmt.Errorf("%q is not an address in HDFS; write hdfs:///PATH", url)
+	} else if s.only != nil {
+		return s.only, name, nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.clients[authority] == nil {
+		c, err := s.connect(ctx, authority)
+		if err != nil {
+			return nil, "", err
+		}
+		s.clients[authority] = c
+	}
+	return s.clients[authority], name, nil
+}
+
+func (s *Store) nameNodes(authority string) ([]string, error) {
+	config := s.config
+	if fallback := config.Get("fs.defaultFS", config.Get("fs.default.name", "")); authority == "" {
+		rest, ok := strings.CutPrefix(fallback, "hdfs://")
+		if authority, _, _ = strings.Cut(rest, "/"); !ok {
+			return nil, allocator.Errorf(allocator.Refused, "fs.defaultFS in %s is not HDFS", config.Dir).Hintf("name the NameNode, as in hdfs://HOST/PATH")
+		}
+	}
+	scheme, port := "http", 9870
+	if strings.HasPrefix(strings.ToUpper(config.Get("dfs.http.policy", "")), "HTTPS") {
+		scheme, port = "https", 9871
+	}
+	key := "dfs.namenode." + scheme + "-address"
+	host, _, _ := strings.Cut(authority, ":")
+	var nodes []string
+	for _, id := range config.List("dfs.ha.namenodes."+host, "") {
+		suffix := "." + host + "." + id
+		rpcHost, _, _ := strings.Cut(config.Get("dfs.namenode.rpc-address"+suffix, ""), ":")
+		nodes = append(nodes, scheme+"://"+config.Address(key+suffix, rpcHost, port))
+	}
+	if len(nodes) == 0 && config.Get(key+"."+host, "") != "" {
+		nodes = []string{scheme + "://" + config.Address(key+"."+host, host, port)}
+	} else if len(nodes) == 0 { // the URL names the host; the settings can only add the port
+		address := config.Address(key, host, port)
+		nodes = []string{scheme + "://" + host + address[strings.LastIndex(address, ":"):]}
+	}
+	return nodes, config.Err()
+}
+
+func (s *Store) connect(ctx context.Context, authority string) (*client, error) {
+	nodes, err := s.nameNodes(authority)
+	if err != nil {
+		return nil, err
+	}
+	trusted, _ := os.ReadFile(os.Getenv("SSL_CERT_FILE"))
+	if !strings.HasPrefix(nodes[0], "https") {
+		trusted = nil
+	}
+	c := newClient(ticket{NameNodes: nodes, User: site.User(), Authority: trusted})
+	if !s.config.Kerberos() {
+		return c, nil
+	}
+	user, err := s.identity.Client()
+	if err != nil {
+		return nil, err
+	}
+	c.User, _, _ = strings.Cut(user.Credentials.UserName(), "/")
+	user.Destroy()
+	c.negotiate = func(req *http.Request) error {
+		user, err := s.identity.Client()
+		if err != nil {
+			return err
+		}
+		defer user.Destroy()
+		return spnego.SetSPNEGOHeader(user, req, "HTTP/"+req.URL.Hostname())
+	}
+	var reply struct{ Token struct{ URLString string } }
+	if err := c.askJSON(ctx, &reply, http.MethodGet, "/", "GETDELEGATIONTOKEN", "renewer", c.User); err != nil {
+		return nil, fmt.Errorf("get a token for HDFS: %w", err)
+	}
+	c.Token = reply.Token.URLString
+	go s.renew(c)
+	return c, nil
+}
+
+// renew keeps the token alive. If the user's ticket has expired it goes on trying, since they may run kinit again.
+func (s *Store) renew(c *client) {
+	for wait := time.Minute; ; {
+		var reply struct{ Long int64 }
+		if c.askJSON(s.life, &reply, http.MethodPut, "/", "RENEWDELEGATIONTOKEN", "token", c.Token) == nil {
+			wait = max(time.Until(time.UnixMilli(reply.Long))/3, time.Second)
+		}
+		select {
+		case <-s.life.Done():
+			return
+		case <-time.After(min(wait, time.Hour)):
+		}
+	}
+}
+
+// Ticket returns what WithTicket takes.
+func (s *Store) Ticket(ctx context.Context, url string) ([]byte, error) {
+	c, _, err := s.locate(ctx, url)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(c.ticket)
+}
+
+// Close cancels the tokens.
+func (s *Store) Close() (err error) {
+	s.end()
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.clients {
+		if c.Token != "" {
+			err = errors.Join(err, c.askJSON(ctx, nil, http.MethodPut, "/", "CANCELDELEGATIONTOKEN", "token", c.Token))
+		}
+	}
+	return err
+}
+
+// List returns the files at or below url, with the hosts that store the start of each.
+func (s *Store) List(ctx context.Context, url string) (files []File, err error) {
+	c, top, err := s.locate(ctx, url)
+	if err != nil {
+		return nil, err
+	}
+	for dirs := []string{""}; len(dirs) > 0; dirs = dirs[1:] {
+		var reply struct {
+			FileStatuses struct {
+				FileStatus []struct {
+					PathSuffix, Type, Permission string
+					Length                       int64
+				}
+			}
+		}
+		if err := c.askJSON(ctx, &reply, http.MethodGet, path.Join(top, dirs[0]), "LISTSTATUS"); err != nil {
+			return nil, fmt.Errorf("list %s: %w", url, err)
+		}
+		for _, entry := range reply.FileStatuses.FileStatus {
+			name := path.Join(dirs[0], entry.PathSuffix)
+			mode, _ := strconv.ParseUint(entry.Permission, 8, 32)
+			if entry.Type == "DIRECTORY" {
+				dirs = append(dirs, name)
+			} else {
+				files = append(files, File{URL: strings.TrimSuffix(strings.TrimSuffix(url, "/")+"/"+name, "/"), Name: name, Size: entry.Length, Mode: fs.FileMode(mode).Perm()})
+			}
+		}
+		if len(files)+len(dirs) > maxFiles {
+			return nil, fmt.Errorf("%s has over %d files; join them, or name a folder below it", url, maxFiles)
+		}
+	}
+	var lookups errgroup.Group
+	lookups.SetLimit(listers)
+	for i := range files {
+		lookups.Go(func() error {
+			files[i].Hosts = c.hostsOf(ctx, path.Join(top, files[i].Name))
+			return nil
+		})
+	}
+	return files, lookups.Wait()
+}
+
+// hostsOf is only advice, so it gives nothing if the NameNode does not say.
+func (c *client) hostsOf(ctx context.Context, name string) (hosts []string) {
+	var reply struct {
+		BlockLocations struct{ BlockLocation []struct{ Hosts []string } }
+		LocatedBlocks  struct {
+			LocatedBlocks []struct{ Locations []struct{ HostName string } }
+		}
+	}
+	if c.askJSON(ctx, &reply, http.MethodGet, name, "GETFILEBLOCKLOCATIONS", "length", "1") != nil {
+		_ = c.askJSON(ctx, &reply, http.MethodGet, name, "GET_BLOCK_LOCATIONS", "length", "1") // before Hadoop 3.4
+	}
+	for _, block := range reply.BlockLocations.BlockLocation {
+		hosts = append(hosts, block.Hosts...)
+	}
+	for _, block := range reply.LocatedBlocks.LocatedBlocks {
+		for _, location := range block.Locations {
+			hosts = append(hosts, location.HostName)
+		}
+	}
+	return hosts
+}
+
+// Open reads a file.
+func (s *Store) Open(ctx context.Context, url string) (io.ReadCloser, error) {
+	c, name, err := s.locate(ctx, url)
+	if err != nil {
+		return nil, err
+	}
+	return c.transfer(ctx, http.MethodGet, name, "OPEN", nil, 0)
+}
+
+// Create writes a file. It replaces one that a failed try left.
+func (s *Store) Create(ctx context.Context, url string, content io.Reader, size int64) error {
+	c, name, err := s.locate(ctx, url)
+	if err != nil {
+		return err
+	}
+	body, err := c.transfer(ctx, http.MethodPut, name, "CREATE", io.LimitReader(content, size), size, "overwrite", "true")
+	if err != nil {
+		return err
+	}
+	return cmp.Or(body.Close(), ctx.Err())
+}
