@@ -1,0 +1,161 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/cmd/internal/show"
+	"github.com/mpiyarn/mpiyarn/launcher"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+	"golang.org/x/sys/unix"
+)
+
+type progress struct {
+	show.Progress
+	err error // from opening its file
+}
+
+func (c *call) progress() *progress {
+	v := c.values
+	p := &progress{Progress: show.Progress{Console: c.console, Meter: c.console, Mode: v.Text("progress"), Verbose: v.Bool("verbose")}}
+	if v.Bool("json") {
+		p.Mode = "json"
+	}
+	if v.Has("progress-file") && !v.Bool("dry-run") {
+		var f *os.File
+		f, p.err = os.OpenFile(v.Text("progress-file"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
+		p.Meter = show.NewConsole(f)
+	}
+	return p
+}
+
+func catchSignals() <-chan os.Signal {
+	signals := make(chan os.Signal, 8)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT)
+	return signals
+}
+
+// An attachment joins this process's streams and signals to a launcher.
+type attachment struct {
+	client   *launcher.Client
+	progress *progress
+	reader   *record.Reader
+	child    *child
+	writing  chan struct{} // holds a token while output is being written
+}
+
+func (a *attachment) follow(signals <-chan os.Signal) error {
+	defer a.client.Close()
+	a.writing = make(chan struct{}, 1)
+	ended := make(chan error, 1)
+	go func() { ended <- a.receive() }()
+	var stalled <-chan time.Time
+	for suspended := false; ; {
+		select {
+		case err := <-ended:
+			return err
+		case <-stalled:
+			// After a cancellation, a reader that has stopped reading must not keep us here.
+			if stalled = time.After(time.Second); len(a.writing) > 0 && a.client.HungUp() {
+				return exitStatus(record.ExitCancelled)
+			}
+		case s := <-signals:
+			sig := s.(syscall.Signal)
+			if a.child.takes(sig) || sig == syscall.SIGCONT && !suspended {
+				continue
+			}
+			a.client.Signal(sig)
+			if suspended = sig == syscall.SIGTSTP; suspended {
+				_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+			} else if sig == syscall.SIGINT || sig == syscall.SIGTERM || sig == syscall.SIGHUP {
+				stalled = time.After(time.Second)
+			}
+		}
+	}
+}
+
+func (a *attachment) receive() error {
+	var lost error
+	input := make([]byte, 256<<10)
+	for p := a.progress; ; {
+		u, err := a.client.Next()
+		switch {
+		case err != nil:
+			a.child.signal(syscall.SIGHUP)
+			return a.lastWord()
+		case u.Done && u.Outcome.Cause == "":
+			return lost
+		case u.Done && a.child != nil && (u.Outcome.Cause == record.Exit || u.Outcome.Cause == record.Signal):
+			return exitStatus(u.Outcome.Code) // the command has had its own say
+		case u.Done:
+			return launcher.Fail(u.Outcome)
+		case u.Events != nil:
+			p.Show(u.Events)
+			if p.Job == nil && p.Mode == "json" {
+				_, _ = a.reader.Read()
+				p.JSON(a.reader.Status)
+			}
+		case len(u.Data) > 0:
+			if err := a.write(u.FD, u.Data); err != nil && lost == nil {
+				lost = fmt.Errorf("some of the ranks' output was lost: %w", err)
+				p.Console.Sayf("%v; the job goes on", lost)
+			}
+		case u.WantInput:
+			go func() { a.client.Input(input[:readInput(input)]) }()
+		case u.Env != nil:
+			p.Console.Clear()
+			a.child.start(u.Env, a.client, p.Console)
+		case u.Signal != 0:
+			a.child.signal(u.Signal)
+		}
+	}
+}
+
+func (a *attachment) write(fd int, data []byte) error {
+	a.writing <- struct{}{}
+	defer func() { <-a.writing }()
+	a.progress.Console.Clear()
+	a.progress.Console.Wrote(fd, data)
+	_, err := map[int]*os.File{1: os.Stdout, 2: os.Stderr}[fd].Write(data)
+	return err
+}
+
+// lastWord reads from the record why the launcher has hung up.
+func (a *attachment) lastWord() error {
+	if _, _ = a.reader.Read(); !a.reader.Status.State.Ended() || a.client.ID == "" && a.reader.Status.Cause == nil {
+		return errors.New("the job's launcher is gone")
+	}
+	if a.progress.Mode == "json" {
+		a.progress.JSON(a.reader.Status)
+	}
+	if o := a.reader.Status.Outcome(); o.Cause != "" {
+		return launcher.Fail(o)
+	}
+	return nil
+}
+
+// readInput returns 0 at the end. It leaves a terminal alone while we are in the background, where reading would stop us.
+func readInput(buf []byte) int {
+	for {
+		owner, err := unix.IoctlGetInt(0, unix.TIOCGPGRP)
+		if err != nil {
+			break
+		}
+		if owner != unix.Getpgrp() {
+			time.Sleep(200 * time.Millisecond)
+		} else if n, _ := unix.Poll([]unix.PollFd{{Fd: 0, Events: unix.POLLIN}}, 200); n > 0 {
+			if owner, _ := unix.IoctlGetInt(0, unix.TIOCGPGRP); owner == unix.Getpgrp() {
+				break
+			}
+		}
+	}
+	n, _ := os.Stdin.Read(buf)
+	return n
+}

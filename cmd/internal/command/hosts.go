@@ -1,0 +1,118 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/cmd/internal/show"
+	"github.com/mpiyarn/mpiyarn/conf"
+)
+
+// survey asks the cluster about all its hosts, and works out the container that the settings mean.
+func (c *call) survey() (cl cluster, terms allocator.Terms, size allocator.Resources, err error) {
+	cl, err = c.cluster()
+	req, errRequest := c.request("hosts")
+	if err := cmp.Or(err, errRequest); err != nil {
+		return cl, terms, size, err
+	}
+	cl.Pool.Survey, cl.Slurm.Survey = true, true
+	backend, err := cl.backend()
+	if err != nil {
+		return cl, terms, size, err
+	}
+	req.Shapes[0].Min, req.Shapes[0].Max = 1, 1
+	if terms, err = backend.Terms(context.Background(), req); err != nil {
+		return cl, terms, size, err
+	}
+	open := terms
+	open.Unbounded = true
+	req, _, err = allocator.Fit(req, open)
+	return cl, terms, req.Shapes[0].Size, err
+}
+
+func hosts(c *call) error {
+	if c.values.Bool("queues") {
+		return queues(c)
+	}
+	cl, terms, size, err := c.survey()
+	if err != nil {
+		return err
+	}
+	type host struct {
+		allocator.Host
+		Fits int `json:"fits"`
+	}
+	all, total := []host{}, 0
+	rows := [][]any{{"HOST", "RACK", "CPUS", "MEMORY", "GPUS", "CONTAINERS", "FITS", "STATE"}}
+	for _, h := range terms.Hosts {
+		fits := h.Fits(size, c.values.Int("ranks-per-container"), terms.IgnoresCPUs)
+		all, total = append(all, host{h, fits}), total+fits
+		rows = append(rows, []any{
+			h.Name, cmp.Or(h.Rack, "-"), fmt.Sprintf("%d/%d", h.Used.CPUs, h.Capacity.CPUs),
+			fmt.Sprintf("%.1f/%.1f GiB", float64(h.Used.MemoryMiB)/1024, float64(h.Capacity.MemoryMiB)/1024),
+			fmt.Sprintf("%d/%d", h.Used.GPUs, h.Capacity.GPUs), h.Containers, fits, h.State,
+		})
+	}
+	if c.values.Bool("json") {
+		return printJSON(map[string]any{"backend": cl.Name, "hosts": all, "size": size, "fits": total})
+	}
+	show.Table(os.Stdout, rows)
+	fmt.Printf("\n%s of %s would fit now on %s\n", allocator.Count(total, "container"), size, cl.Name)
+	for _, note := range terms.Notes {
+		show.Table(os.Stdout, [][]any{{note}})
+	}
+	return nil
+}
+
+func queues(c *call) error {
+	cl, err := c.cluster()
+	if err != nil {
+		return err
+	}
+	backend, err := cl.backend()
+	if err != nil {
+		return err
+	}
+	all, err := backend.Queues(context.Background())
+	switch {
+	case err != nil:
+		return err
+	case c.values.Bool("json"):
+		return printJSON(map[string]any{"backend": cl.Name, "queues": append([]allocator.QueueInfo{}, all...)})
+	case len(all) == 0:
+		c.console.Sayf("the %s backend has no queues", cl.Name)
+		return nil
+	}
+	rows := [][]any{{"QUEUE", "STATE", "USED", "MAY SUBMIT"}}
+	for _, q := range all {
+		rows = append(rows, []any{q.Name, q.State, fmt.Sprintf("%.0f%%", 100*q.Used), map[bool]string{true: "yes", false: "no"}[q.MaySubmit]})
+	}
+	show.Table(os.Stdout, rows)
+	return nil
+}
+
+func config(c *call) error {
+	type entry struct {
+		Value  any    `json:"value"`
+		Source string `json:"source"`
+	}
+	all, rows := map[string]entry{}, [][]any{{"SETTING", "VALUE", "SOURCE"}}
+	for _, s := range conf.Settings(^conf.Scope(0)) {
+		if s.FlagOnly {
+			continue
+		}
+		e := entry{c.values.Text(s.Name), cmp.Or(c.values[s.Name].Source, "default")}
+		if s.Repeats {
+			e.Value = append([]string{}, c.values.List(s.Name)...)
+		}
+		all[s.Name], rows = e, append(rows, []any{s.Name, e.Value, e.Source})
+	}
+	if c.values.Bool("json") {
+		return printJSON(all)
+	}
+	show.Table(os.Stdout, rows)
+	return nil
+}

@@ -1,0 +1,160 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/conf"
+	"github.com/mpiyarn/mpiyarn/hostfile"
+	"github.com/mpiyarn/mpiyarn/launcher"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+// flagsVariable carries the flags for steps that alloc or submit was given.
+const flagsVariable = "MPIYARN_JOB_FLAGS"
+
+func shapeOf(v conf.Values) (s allocator.Shape) {
+	s.Min, s.Max = v.Range("ranks")
+	s.PerRank = allocator.Resources{MemoryMiB: (v.Bytes("memory") + 1<<20 - 1) >> 20, CPUs: v.Int("cpus-per-rank"), GPUs: v.Int("gpus-per-rank")}
+	return s
+}
+
+func limitsOf(v conf.Values) (l launcher.Limits, err error) {
+	l = launcher.Limits{Time: v.Duration("time"), Grace: v.Duration("grace")}
+	if l.Signal, l.Before = v.Warning("signal"); l.Signal != 0 && l.Before >= l.Time {
+		err = usagef("--signal %s needs a --time that is longer", v.Text("signal")).Hintf("for example: --time 1h --signal USR1@5m")
+	}
+	return l, err
+}
+
+func placesOf(v conf.Values, name string) ([]string, error) {
+	places, err := hostfile.Expand(v.Text(name))
+	if err != nil {
+		return nil, fmt.Errorf("--%s: %w", name, err)
+	}
+	return places, nil
+}
+
+func (c *call) request(name string) (req allocator.Request, err error) {
+	v := c.values
+	req = allocator.Request{
+		Name: cmp.Or(v.Text("name"), filepath.Base(name)), Queue: v.Text("queue"), Account: v.Text("account"), NodeLabel: v.Text("node-label"),
+		Priority: v.Int("priority"), Shapes: []allocator.Shape{shapeOf(v)}, RanksPerContainer: v.Int("ranks-per-container"), MaxRanksPerHost: v.Int("max-ranks-per-host"),
+		RelaxAfter: v.Duration("relax-after"), AcquireTimeout: v.Duration("acquire-timeout"), Hold: v.Duration("hold"),
+		HostFailures: v.Int("host-failures"), BlacklistLimit: v.Share("blacklist-limit"),
+	}
+	if req.Name = record.Printable(req.Name); v.Has("time") {
+		req.Time = v.Duration("time") + v.Duration("grace")
+	}
+	var errs [3]error
+	req.Prefer, errs[0] = placesOf(v, "prefer")
+	req.Require, errs[1] = placesOf(v, "require")
+	req.Exclude, errs[2] = placesOf(v, "exclude")
+	return req, cmp.Or(errs[:]...)
+}
+
+// A job is a Spec with what the command itself needs of it.
+type job struct {
+	launcher.Spec
+	cluster cluster
+}
+
+func (c *call) job(name string) (j *job, err error) {
+	v := c.values
+	j = &job{Spec: launcher.Spec{
+		Policy:    allocator.Policy{BySize: v.Text("order") == "size" || c.name == "each" && !v.Has("order"), Training: v.Share("training")},
+		Heartbeat: v.Duration("heartbeat"), StartTimeout: v.Duration("start-timeout"),
+		KeepOutput: v.Bytes("keep-output"), KeepTime: v.Duration("keep-time"), KeepJobs: v.Int("keep-jobs"),
+	}}
+	if preempt := v.Text("preempt"); preempt != "wait" {
+		j.Policy.Preempt = allocator.Action(preempt)
+	}
+	var errs [5]error
+	j.cluster, errs[0] = c.cluster()
+	j.Request, errs[1] = c.request(name)
+	j.Limits, errs[2] = limitsOf(v)
+	j.Records, errs[3] = c.records()
+	j.Config, errs[4] = json.Marshal(j.cluster)
+	j.Job = record.Job{Name: j.Request.Name, Backend: j.cluster.Name, Command: c.name}
+	return j, cmp.Or(errs[:]...)
+}
+
+// withoutLimits returns values for a step whose job keeps the time.
+func withoutLimits(v conf.Values) conf.Values {
+	v = v.Over(nil)
+	delete(v, "time")
+	delete(v, "signal")
+	return v
+}
+
+// shareFlags passes this command's flags for steps on to the steps of its script.
+func (c *call) shareFlags() error {
+	text, _ := json.Marshal(withoutLimits(c.flags.Only(conf.Step)))
+	return os.Setenv(flagsVariable, string(text))
+}
+
+// enter reports whether this command is inside a job. If so, its size and limits come from its flags alone.
+func (c *call) enter() bool {
+	if os.Getenv(launcher.SocketVariable) == "" {
+		return false
+	}
+	var ofJob conf.Values
+	_ = json.Unmarshal([]byte(os.Getenv(flagsVariable)), &ofJob)
+	c.values = c.flags.Over(ofJob.Over(withoutLimits(c.values.Only(conf.Step | conf.Watch | conf.Global))))
+	var idle []string
+	for name := range c.flags.Only(conf.Cluster | conf.Job | conf.Order) {
+		idle = append(idle, "--"+name)
+	}
+	if slices.Sort(idle); len(idle) > 0 {
+		c.console.Sayf("this is a step of job %s, which has its containers, so %s has no effect", os.Getenv("MPIYARN_JOB_ID"), strings.Join(idle, " "))
+	}
+	return true
+}
+
+// dryRun prints the request as the cluster would take it, and the hostfile if we choose the hosts.
+func (c *call) dryRun(j *job) error {
+	backend, err := j.cluster.backend()
+	if err != nil {
+		return err
+	}
+	terms, err := backend.Terms(context.Background(), j.Request)
+	if err != nil {
+		return err
+	}
+	req, notes, err := allocator.Fit(j.Request, terms)
+	if err != nil {
+		return err
+	}
+	for _, note := range notes {
+		c.console.Sayf("%s", note)
+	}
+	var slots []string
+	has := map[string]int{}
+	for i := range terms.Hosts {
+		terms.Hosts[i].Used, terms.Hosts[i].UsedSlots = allocator.Resources{}, 0
+	}
+	for _, s := range req.Shapes {
+		left := s.Max
+		if terms.Unbounded {
+			slots = append(slots, slices.Repeat([]string{terms.Hosts[0].Name}, left)...)
+		} else if terms.Fixed {
+			for _, i := range req.Place(terms.Hosts, s.Size, req.Containers(s.Max), has, terms.IgnoresCPUs) {
+				n := min(left, req.RanksPerContainer)
+				slots, left = append(slots, slices.Repeat([]string{terms.Hosts[i].Name}, n)...), left-n
+				has[terms.Hosts[i].Name] += n
+			}
+		}
+	}
+	if _, ranks := req.Ranks(); c.values.Bool("json") {
+		return printJSON(map[string]any{"backend": j.cluster.Name, "name": req.Name, "request": req.String(), "ranks": ranks, "hosts": hostfile.Group(slots)})
+	}
+	fmt.Printf("# %s on %s: %s\n%s", req.Name, j.cluster.Name, record.Printable(req.String()), hostfile.Group(slots))
+	return nil
+}

@@ -1,0 +1,160 @@
+// Package command is mpiyarn's command line. Only here is a backend chosen, and
+// only here does an error become words and an exit status.
+package command
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/cmd/internal/show"
+	"github.com/mpiyarn/mpiyarn/conf"
+	"github.com/mpiyarn/mpiyarn/launcher"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+	"github.com/urfave/cli/v2"
+)
+
+// release and commit are set by the linker in a packaged build.
+var release, commit string
+
+func version() string {
+	built, revision := "", "unknown"
+	if info, ok := debug.ReadBuildInfo(); ok {
+		built = strings.Trim(info.Main.Version, "()")
+		if i := slices.IndexFunc(info.Settings, func(s debug.BuildSetting) bool { return s.Key == "vcs.revision" }); i >= 0 {
+			revision = info.Settings[i].Value
+		}
+	}
+	return fmt.Sprintf("%s, commit %.12s", cmp.Or(release, built, "devel"), cmp.Or(commit, revision))
+}
+
+// A call is one use of a command.
+type call struct {
+	name    string
+	flags   conf.Values // from the command line, and a script's directives
+	values  conf.Values // those over all other sources
+	args    []string
+	console *show.Console
+	// badSettings is kept for doctor, which reports it with the rest.
+	badSettings error
+}
+
+// An exitStatus ends the command without another word.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
+
+func usagef(format string, args ...any) *allocator.Error {
+	return allocator.Errorf(allocator.Refused, format, args...)
+}
+
+// Main runs mpiyarn and returns its exit status.
+func Main(args []string) int {
+	console := show.NewConsole(os.Stderr)
+	err := dispatch(args, console)
+	console.Clear()
+	if status, quiet := errors.AsType[exitStatus](err); err == nil || quiet {
+		return int(status)
+	}
+	o := launcher.OutcomeOf(err)
+	console.Failure(o)
+	return o.Code
+}
+
+func dispatch(args []string, console *show.Console) error {
+	switch {
+	case len(args) == 3 && args[1] == "agent" && arrivals[args[2]] != nil:
+		return launcher.Agent(arrivals[args[2]], storeFromTicket)
+	case len(args) == 3 && args[1] == "launcher":
+		status, err := launcher.Main(openCluster)
+		return cmp.Or(err, error(exitStatus(status)))
+	}
+	var names []string
+	unknown := func(word string) error {
+		if near := conf.Nearest(word, names); near != "" {
+			return usagef("unknown command %q; did you mean %s?", word, near)
+		}
+		return usagef("unknown command %q", word).Hintf("a command comes first, as in `mpiyarn run -n 4 ./app`; `mpiyarn help` lists them")
+	}
+	var missing error
+	app := &cli.App{
+		Name: "mpiyarn", HelpName: "mpiyarn", Usage: "launch MPI programs on YARN, Slurm, SSH hosts or this machine", Version: version(),
+		UsageText:       "mpiyarn COMMAND [FLAGS] [ARGS]\nmpiyarn run -n 64 ./app",
+		ExitErrHandler:  func(*cli.Context, error) {},
+		OnUsageError:    func(*cli.Context, error, bool) error { return unknown(args[1]) },
+		CommandNotFound: func(_ *cli.Context, word string) { missing = unknown(word) },
+	}
+	for _, cmd := range commands() {
+		names = append(names, cmd.name)
+		app.Commands = append(app.Commands, &cli.Command{
+			// The library would split values at commas and stop at an id, and directives need the same parser.
+			Name: cmd.name, Usage: cmd.summary, SkipFlagParsing: true, HideHelp: true,
+			Action: func(c *cli.Context) error { return cmd.invoke(c.Args().Slice(), console) },
+		})
+	}
+	if len(args) == 3 && args[1] == "help" && slices.Contains(names, args[2]) {
+		args = []string{args[0], args[2], "--help"}
+	}
+	err := app.Run(args)
+	return cmp.Or(missing, err)
+}
+
+func (cmd command) invoke(args []string, console *show.Console) (err error) {
+	c := &call{name: cmd.name, flags: conf.Values{}, console: console}
+	for len(args) > 0 {
+		flags, rest, err := conf.ParseFlags(args, cmd.scope, "flag")
+		if errors.Is(err, conf.ErrHelp) {
+			fmt.Print(cmd.help())
+			return nil
+		} else if err != nil {
+			return usagef("%v", err)
+		}
+		c.flags = flags.Over(c.flags)
+		if taken := len(args) - len(rest); cmd.program || len(rest) == 0 || taken > 0 && args[taken-1] == "--" {
+			c.args = append(c.args, rest...)
+			break
+		}
+		c.args, args = append(c.args, rest[0]), rest[1:]
+	}
+	if cmd.words >= 0 && len(c.args) > cmd.words {
+		return usagef("%s does not expect %q", cmd.name, c.args[cmd.words]).Hintf("for example: %s", cmd.example)
+	}
+	if c.badSettings = c.load(); c.badSettings != nil && cmd.name != "doctor" && cmd.scope != 0 {
+		return c.badSettings
+	}
+	if len(c.args) == 0 && cmd.args != "" && !strings.HasSuffix(cmd.args, "]") || len(c.args) == 0 && cmd.name == "submit" {
+		return usagef("%s needs %s", cmd.name, cmd.args).Hintf("for example: %s", cmd.example)
+	}
+	return cmd.run(c)
+}
+
+func (c *call) load() (err error) {
+	var notes []string
+	c.values, notes, err = conf.Load(c.flags)
+	for _, note := range notes {
+		c.console.Sayf("%s", note)
+	}
+	return err
+}
+
+func (c *call) records() (record.Store, error) {
+	dir := c.values.Text("state-dir")
+	if state := os.Getenv("XDG_STATE_HOME"); dir == "" && filepath.IsAbs(state) {
+		dir = filepath.Join(state, "mpiyarn")
+	} else if home := os.Getenv("HOME"); dir == "" && home != "" {
+		dir = filepath.Join(home, ".local/state/mpiyarn")
+	} else if dir == "" {
+		return record.Store{}, usagef("there is no folder for records, since HOME is not set").Hintf("set MPIYARN_STATE_DIR")
+	}
+	dir, err := filepath.Abs(dir)
+	return record.Store{Dir: dir}, err
+}
+
+func printJSON(value any) error { return json.NewEncoder(os.Stdout).Encode(value) }

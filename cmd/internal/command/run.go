@@ -1,0 +1,148 @@
+package command
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/conf"
+	"github.com/mpiyarn/mpiyarn/launcher"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+	"golang.org/x/term"
+)
+
+const maxPrograms = 1000
+
+func run(c *call) error {
+	inside := c.enter()
+	order, err := c.orderOne(inside)
+	if err != nil {
+		return err
+	}
+	order.Stdin, order.Terminal = true, term.IsTerminal(1)
+	if inside {
+		return c.attachSteps(order, c.progress())
+	}
+	j, err := c.jobFor(order)
+	if err != nil {
+		return err
+	}
+	return c.attachJob(j, c.progress(), nil)
+}
+
+func newOrder(steps ...launcher.Step) (*launcher.Order, error) {
+	dir, err := os.Getwd()
+	return &launcher.Order{Steps: steps, Env: os.Environ(), Dir: dir}, err
+}
+
+// orderOne describes the one step of run, or of submit with a program.
+func (c *call) orderOne(inside bool) (*launcher.Order, error) {
+	lines := []conf.Line{{Command: c.args}}
+	switch file := c.values.Text("multi"); {
+	case file == "" && len(c.args) == 0:
+		return nil, usagef("run needs a program").Hintf("for example: mpiyarn run -n 4 ./app")
+	case file != "" && (len(c.args) > 0 || c.flags.Has("ranks")):
+		return nil, usagef("--multi takes the programs and their ranks from %s", file).Hintf("leave out -n and the program")
+	case file != "":
+		var err error
+		if lines, err = readLines(file, conf.Size); err != nil {
+			return nil, err
+		} else if len(lines) > maxPrograms {
+			return nil, usagef("%s has %d programs, and the limit is %d", file, len(lines), maxPrograms)
+		}
+	}
+	var commands [][]string
+	for _, line := range lines {
+		commands = append(commands, line.Command)
+	}
+	v := c.values
+	if !inside {
+		v = withoutLimits(v)
+	}
+	step, err := stepOf(v, commands...)
+	if err != nil {
+		return nil, err
+	}
+	for i, line := range lines {
+		shape := shapeOf(line.Flags.Over(v))
+		if line.Number > 0 && (shape.Min < shape.Max || line.Flags.Has("max-ranks-per-host")) {
+			return nil, usagef("%s:%d: a line takes -n with one number, --memory, -c and --gpus-per-rank", c.values.Text("multi"), line.Number)
+		} else if line.Number > 0 && !line.Flags.Has("ranks") {
+			shape.Min, shape.Max = 1, 1
+		}
+		step.Programs[i].Shape = asStep(shape, line.Flags.Over(v))
+	}
+	return newOrder(step)
+}
+
+// asStep leaves the CPUs to the slot, unless they were asked for.
+func asStep(shape allocator.Shape, v conf.Values) allocator.Shape {
+	if !v.Has("cpus-per-rank") {
+		shape.PerRank.CPUs = 0
+	}
+	return shape
+}
+
+func readLines(file string, scope conf.Scope) ([]conf.Line, error) {
+	if file == "-" {
+		file = "/dev/stdin"
+	}
+	text, err := conf.ReadText(file)
+	if err != nil {
+		return nil, err
+	}
+	return conf.ParseLines(text, file, scope)
+}
+
+// jobFor describes a job that is just large enough for one step.
+func (c *call) jobFor(order *launcher.Order) (*job, error) {
+	step := &order.Steps[0]
+	j, err := c.job(step.Programs[0].Argv[0])
+	if err != nil {
+		return nil, err
+	}
+	j.Order, j.Request.Shapes = order, nil
+	for _, p := range step.Programs {
+		p.Shape.PerRank.CPUs = max(p.Shape.PerRank.CPUs, 1)
+		j.Request.Shapes = append(j.Request.Shapes, p.Shape)
+	}
+	return j, checkHere(step, j.cluster.Name == "local")
+}
+
+func (c *call) attachSteps(order *launcher.Order, progress *progress) error {
+	if c.values.Bool("dry-run") {
+		fmt.Printf("# %s in job %s\n", allocator.Count(len(order.Steps), "step"), os.Getenv("MPIYARN_JOB_ID"))
+		return nil
+	}
+	if progress.err != nil {
+		return progress.err
+	}
+	records, err := c.records()
+	if err != nil {
+		return err
+	}
+	signals := catchSignals()
+	client, err := launcher.Attach(os.Getenv(launcher.SocketVariable), *order)
+	if err != nil {
+		return err
+	}
+	a := &attachment{client: client, progress: progress, reader: records.Follow(os.Getenv("MPIYARN_JOB_ID"))}
+	return a.follow(signals)
+}
+
+func (c *call) attachJob(j *job, progress *progress, child *child) error {
+	if c.values.Bool("dry-run") {
+		return c.dryRun(j)
+	}
+	signals := catchSignals()
+	if progress.err != nil {
+		return progress.err
+	}
+	client, err := launcher.Start(j.Spec)
+	if err != nil {
+		return err
+	}
+	a := &attachment{client: client, progress: progress, reader: j.Records.Follow(client.ID), child: child}
+	progress.Job = &record.Status{}
+	return a.follow(signals)
+}

@@ -1,0 +1,172 @@
+package command
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/cmd/internal/show"
+	"github.com/mpiyarn/mpiyarn/cmd/internal/web"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+const (
+	pollPeriod = 100 * time.Millisecond
+	recentJobs = 20
+)
+
+// chosenJob returns the job that is named, else the enclosing one, else the newest.
+func (c *call) chosenJob() (record.Store, string, error) {
+	records, err := c.records()
+	if id := cmp.Or(append(c.args, os.Getenv("MPIYARN_JOB_ID"))...); id != "" || err != nil {
+		return records, id, err
+	}
+	ids, err := records.IDs()
+	for _, id := range slices.Backward(ids) {
+		if _, err := records.Summary(id); !errors.Is(err, record.ErrNoJob) {
+			return records, id, nil
+		}
+	}
+	return records, "", cmp.Or(err, error(usagef("there are no jobs in %s", records.Dir).Hintf("start one: mpiyarn run -n 4 hostname")))
+}
+
+func status(c *call) error {
+	records, id, err := c.chosenJob()
+	if err != nil {
+		return err
+	}
+	s, events, err := records.Read(id)
+	switch {
+	case err != nil:
+		return err
+	case c.values.Bool("json"):
+		return printJSON(s)
+	case !c.values.Bool("verbose"):
+		events = nil
+	}
+	show.Status(os.Stdout, s, events)
+	return nil
+}
+
+func list(c *call) error {
+	records, err := c.records()
+	if err != nil {
+		return err
+	}
+	recent := recentJobs
+	if c.values.Bool("all") {
+		recent = -1
+	}
+	jobs, err := records.List(recent)
+	if err != nil {
+		c.console.Sayf("%v", err)
+	}
+	if c.values.Bool("json") {
+		return printJSON(jobs)
+	}
+	show.List(os.Stdout, jobs)
+	return nil
+}
+
+// readers opens all the named jobs, so that a mistyped id is refused before any is acted on.
+func (c *call) readers() (records record.Store, readers []*record.Reader, err error) {
+	records, err = c.records()
+	for i := 0; err == nil && i < len(c.args); i++ {
+		readers = append(readers, records.Follow(c.args[i]))
+		_, err = readers[i].Read()
+	}
+	return records, readers, err
+}
+
+func awaitEnd(r *record.Reader, limit time.Duration) error {
+	for began := time.Now(); !r.Status.State.Ended() && (limit == 0 || time.Since(began) < limit); {
+		time.Sleep(min(pollPeriod/5+time.Since(began)/20, 5*pollPeriod))
+		if _, err := r.Read(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func wait(c *call) error {
+	_, readers, err := c.readers()
+	if err != nil {
+		return err
+	}
+	code := 0
+	for _, r := range readers {
+		if err := awaitEnd(r, 0); err != nil {
+			return err
+		}
+		o := r.Status.Outcome()
+		if code = cmp.Or(code, o.Code); c.values.Bool("json") {
+			_ = printJSON(r.Status)
+		} else if o.Cause != "" {
+			o.Reason = "job " + r.Status.ID + ": " + o.Reason
+			c.console.Failure(o)
+		}
+	}
+	return exitStatus(code)
+}
+
+func cancel(c *call) error {
+	records, readers, err := c.readers()
+	for i := 0; err == nil && i < len(readers); i++ {
+		if s := readers[i].Status; s.State.Ended() {
+			c.console.Sayf("job %s has already ended: %s", s.ID, s.State)
+		} else {
+			err = records.Cancel(s.ID)
+		}
+	}
+	for i := 0; err == nil && i < len(readers); i++ {
+		r := readers[i]
+		if err = awaitEnd(r, 3*time.Second/time.Duration(len(readers))); c.values.Bool("json") {
+			_ = printJSON(r.Status)
+		} else if !r.Status.State.Ended() {
+			c.console.Sayf("job %s is being ended; `mpiyarn wait %[1]s` waits for that", r.Status.ID)
+		}
+	}
+	return err
+}
+
+func logs(c *call) error {
+	records, id, err := c.chosenJob()
+	if err != nil {
+		return err
+	}
+	v, job, tail := c.values, records.Follow(id), records.FollowTail(id)
+	var next int64
+	print := func(o record.Output) {
+		if o.At > next {
+			c.console.Sayf("%d bytes of output are not in the record, which keeps the end of it (see --keep-output)", o.At-next)
+		}
+		next = o.At + int64(len(o.Data))
+		switch {
+		case v.Has("rank") && o.Rank != v.Int("rank"), !v.Has("rank") && !job.Status.Shows(o):
+		case v.Bool("json"):
+			_ = printJSON(map[string]any{"step": o.Step, "rank": o.Rank, "fd": o.FD, "text": string(o.Data)})
+		case o.FD == 2:
+			_, _ = os.Stderr.Write(o.Data)
+		default:
+			_, _ = os.Stdout.Write(o.Data)
+		}
+	}
+	for ; ; time.Sleep(pollPeriod) {
+		if _, err := job.Read(); err != nil {
+			return err
+		}
+		if tail.Read(print); job.Status.State.Ended() || !v.Bool("follow") {
+			return nil
+		}
+	}
+}
+
+func serveWeb(c *call) error {
+	records, err := c.records()
+	if err != nil {
+		return err
+	}
+	return web.Serve(records, c.values.Int("port"), os.Stdout)
+}

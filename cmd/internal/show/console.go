@@ -1,0 +1,109 @@
+// Package show is how mpiyarn talks to people: its own lines, progress and tables.
+package show
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/fatih/color"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+	"golang.org/x/term"
+)
+
+// A Console writes our own lines, and on a terminal keeps one live line below them.
+type Console struct {
+	file     *os.File
+	terminal bool
+	live     bool
+	midLine  bool // a rank's line is unfinished
+}
+
+// NewConsole returns a console on f, which is standard error unless the user chose a file.
+func NewConsole(f *os.File) *Console {
+	return &Console{file: f, terminal: term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"}
+}
+
+func (c *Console) paint(text string, attribute color.Attribute) string {
+	if !c.terminal || os.Getenv("NO_COLOR") != "" {
+		return text
+	}
+	brush := color.New(attribute)
+	brush.EnableColor() // its own guess is about standard output
+	return brush.Sprint(text)
+}
+
+// Clear takes the live line away.
+func (c *Console) Clear() {
+	if c.live {
+		fmt.Fprint(c.file, "\r\x1b[K")
+		c.live = false
+	}
+}
+
+// Wrote tells the console what a rank has printed on descriptor fd.
+func (c *Console) Wrote(fd int, data []byte) {
+	if fd == 2 || c.terminal && term.IsTerminal(fd) {
+		c.midLine = data[len(data)-1] != '\n'
+	}
+}
+
+func (c *Console) line(text string) {
+	if c.Clear(); c.midLine {
+		text, c.midLine = "\n"+text, false
+	}
+	fmt.Fprintln(c.file, text)
+}
+
+// Sayf writes a line.
+func (c *Console) Sayf(format string, args ...any) {
+	c.line("mpiyarn: " + record.Printable(fmt.Sprintf(format, args...)))
+}
+
+// Failure writes a reason and its hint.
+func (c *Console) Failure(o record.Outcome) {
+	c.line("mpiyarn: " + c.paint("error:", color.FgRed) + " " + record.Printable(o.Reason))
+	if o.Hint != "" {
+		c.line("mpiyarn: " + c.paint("hint:", color.FgCyan) + " " + record.Printable(o.Hint))
+	}
+}
+
+// bar replaces the live line.
+func (c *Console) bar(share float64, text string) {
+	const length = 24
+	width, _, err := term.GetSize(int(c.file.Fd()))
+	if err != nil || width == 0 {
+		width = 80
+	}
+	filled, words := int(share*length), []rune(record.Printable(text))
+	gauge := "[" + c.paint(strings.Repeat("#", filled), color.FgGreen) + strings.Repeat(".", length-filled) + "] "
+	room := width - length - 4
+	if room < 20 {
+		gauge, room = "", width-1
+	}
+	if !c.midLine {
+		fmt.Fprint(c.file, "\r", gauge, string(words[:min(len(words), room)]), "\x1b[K")
+		c.live = true
+	}
+}
+
+// Table writes rows in columns. The first row is the heading.
+func Table(w io.Writer, rows [][]any) {
+	var text strings.Builder
+	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = record.Printable(fmt.Sprint(cell))
+		}
+		fmt.Fprintln(columns, strings.Join(cells, "\t"))
+	}
+	columns.Flush()
+	var trimmed strings.Builder
+	for line := range strings.Lines(text.String()) {
+		trimmed.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+	fmt.Fprint(w, trimmed.String())
+}

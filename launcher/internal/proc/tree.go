@@ -1,0 +1,166 @@
+package proc
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Fields of /proc/PID/stat, counted from the one after the name.
+const (
+	statParent     = 1
+	statUserTime   = 11
+	statSystemTime = 12
+)
+
+func statField(pid, field int) int {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:])
+	if field >= len(fields) {
+		return 0
+	}
+	n, _ := strconv.Atoi(string(fields[field]))
+	return n
+}
+
+func childrenOf(pid int) (children []int) {
+	if _, err := os.Stat("/proc/thread-self/children"); err != nil { // a kernel without CONFIG_PROC_CHILDREN
+		all, _ := os.ReadDir("/proc")
+		for _, entry := range all {
+			if n, err := strconv.Atoi(entry.Name()); err == nil && statField(n, statParent) == pid {
+				children = append(children, n)
+			}
+		}
+		return children
+	}
+	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+	for _, thread := range threads {
+		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/children", pid, thread.Name()))
+		for word := range strings.FieldsSeq(string(text)) {
+			n, _ := strconv.Atoi(word)
+			children = append(children, n)
+		}
+	}
+	return children
+}
+
+// Tree returns a process and its descendants.
+func Tree(pid int) []int {
+	tree := []int{pid}
+	for i := 0; i < len(tree); i++ {
+		tree = append(tree, childrenOf(tree[i])...)
+	}
+	return tree
+}
+
+// SignalTree signals a process and all below it.
+func SignalTree(root *os.Process, sig syscall.Signal) {
+	below := descendants(root.Pid)
+	_ = root.Signal(sig)
+	signalAll(below, sig)
+}
+
+// descendants returns a handle on each process below pid. Each is checked once
+// it is held, since its own parent may have reaped it and its id been reused.
+func descendants(pid int) (handles []*os.Process) {
+	tree := Tree(pid)
+	for _, child := range tree[1:] {
+		if handle, err := os.FindProcess(child); err == nil && slices.Contains(tree, statField(child, statParent)) {
+			handles = append(handles, handle)
+		}
+	}
+	return handles
+}
+
+func signalAll(handles []*os.Process, sig syscall.Signal) {
+	for _, handle := range handles {
+		_ = handle.Signal(sig)
+		_ = handle.Release()
+	}
+}
+
+// CPUTicks returns the CPU time of a process and its descendants, in hundredths of a second.
+func CPUTicks(pid int) (ticks int) {
+	for _, p := range Tree(pid) {
+		ticks += statField(p, statUserTime) + statField(p, statSystemTime)
+	}
+	return ticks
+}
+
+// PrivateMiB returns the resident memory of a process and its descendants, less
+// files and shared segments, which would count once for every rank.
+func PrivateMiB(pid int) int64 {
+	var pages int64
+	for _, p := range Tree(pid) {
+		var size, resident, shared int64
+		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", p))
+		_, _ = fmt.Sscan(string(text), &size, &resident, &shared)
+		pages += resident - shared
+	}
+	return pages * int64(os.Getpagesize()) >> 20
+}
+
+// Environ returns the variables that a process was started with.
+func Environ(pid int) []string {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+	return strings.FieldsFunc(string(text), func(r rune) bool { return r == 0 })
+}
+
+// MappedFiles returns the files that a process has mapped.
+func MappedFiles(pid int) (paths []string) {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
+	for line := range strings.Lines(string(text)) {
+		if i := strings.IndexByte(line, '/'); i >= 0 {
+			paths = append(paths, strings.TrimSpace(line[i:]))
+		}
+	}
+	return slices.Compact(paths)
+}
+
+// Cores returns the CPUs that this process may use, one thread of every core before any core's second.
+func Cores() []int {
+	var set unix.CPUSet
+	_ = unix.SchedGetaffinity(0, &set)
+	var first, rest []int
+	for cpu := 0; len(first)+len(rest) < set.Count(); cpu++ {
+		if !set.IsSet(cpu) {
+			continue
+		}
+		lowest := cpu
+		text, _ := os.ReadFile(fmt.Sprintf("/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu))
+		if _, _ = fmt.Sscanf(string(text), "%d", &lowest); lowest == cpu || !set.IsSet(lowest) {
+			first = append(first, cpu)
+		} else {
+			rest = append(rest, cpu)
+		}
+	}
+	return append(first, rest...)
+}
+
+// onCores calls start on a thread that is bound to the cores, so that its child is from the first instruction.
+func onCores(cores []int, start func() error) error {
+	if len(cores) == 0 {
+		return start()
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var before, set unix.CPUSet
+	for _, core := range cores {
+		set.Set(core)
+	}
+	if err := unix.SchedGetaffinity(0, &before); err != nil {
+		return err
+	}
+	if err := unix.SchedSetaffinity(0, &set); err != nil {
+		return fmt.Errorf("bind to cores %v: %w", cores, err)
+	}
+	defer unix.SchedSetaffinity(0, &before) //nolint:errcheck // it was ours a moment ago
+	return start()
+}

@@ -1,0 +1,184 @@
+package launcher
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/agent"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/proc"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+	"golang.org/x/sys/unix"
+)
+
+// The launcher's inherited descriptors. The spec holds the user's environment,
+// so it is in memory, and never in an argument or on a disk.
+const (
+	specFD   = 3
+	clientFD = 4
+)
+
+// sweepStatus is how a launcher that ended well asks its keeper to kill what its script left.
+const sweepStatus = 75
+
+// Start starts a job, by running this program as `PROGRAM launcher`, and returns its first client.
+func Start(spec Spec) (c *Client, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	if spec.Job.ID, err = spec.Records.Create(); err != nil {
+		return nil, err
+	}
+	spec.Job.Version, spec.Job.Script = record.Version, spec.Script != nil
+	spec.Job.Login, _ = os.Hostname()
+	fd, err := unix.MemfdCreate("spec", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("start the launcher: %w", err)
+	}
+	specFile := os.NewFile(uintptr(fd), "spec")
+	defer specFile.Close()
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("start the launcher: %w", err)
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "client"), os.NewFile(uintptr(pair[1]), "client")
+	defer ours.Close()
+	defer theirs.Close()
+	crashes, err := os.OpenFile(filepath.Join(spec.Records.Path(spec.Job.ID), "launcher.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer crashes.Close()
+	argv := append(slices.Clone(spec.Wrapper), self, "launcher", spec.Job.ID)
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Stderr, cmd.ExtraFiles, cmd.SysProcAttr = crashes, []*os.File{specFile, theirs}, &syscall.SysProcAttr{Setsid: true}
+	closeInherited()
+	if err = gob.NewEncoder(specFile).Encode(spec); err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("start the launcher: %w", err)
+	}
+	go cmd.Wait() //nolint:errcheck // its news comes through the socket
+	conn, err := net.FileConn(ours)
+	if err != nil {
+		return nil, err
+	}
+	return newClient(conn.(*net.UnixConn), spec.Job.ID), nil
+}
+
+// closeInherited keeps a detached job from holding its caller's pipes and locks open.
+func closeInherited() {
+	if unix.CloseRange(3, ^uint(0)>>33, unix.CLOSE_RANGE_CLOEXEC) == nil {
+		return
+	}
+	for fd := 3; fd < 256; fd++ {
+		syscall.CloseOnExec(fd)
+	}
+}
+
+// An Opener makes a job's backend from Spec.Config, and the way to its cluster's files.
+type Opener func(config []byte) (allocator.Backend, func() (Store, error), error)
+
+// Main is the launcher process and its keeper. It returns the exit status.
+func Main(open Opener) (int, error) {
+	role, number, _ := proc.TakeRole()
+	if role == "" {
+		return 1, proc.Keep("")
+	}
+	syscall.CloseOnExec(specFD)
+	syscall.CloseOnExec(clientFD)
+	var spec Spec
+	if err := gob.NewDecoder(io.NewSectionReader(os.NewFile(specFD, "spec"), 0, 1<<40)).Decode(&spec); err != nil {
+		return 1, fmt.Errorf("this command is for mpiyarn's own use: %w", err)
+	}
+	signals := proc.Unignore()
+	if role == proc.Sweeper {
+		return 0, sweep(spec, open, number)
+	}
+	clientFile := os.NewFile(clientFD, "client")
+	conn, err := net.FileConn(clientFile)
+	if err != nil {
+		return 1, err
+	}
+	clientFile.Close()
+	if err := runJob(spec, open, conn.(*net.UnixConn), signals); err != nil {
+		return 1, err
+	}
+	if spec.Script != nil {
+		return sweepStatus, nil
+	}
+	return 0, nil
+}
+
+// sweep cleans up after a launcher. If it died, its agents have seen it go and end by themselves.
+func sweep(spec Spec, open Opener, status int) (err error) {
+	reason := fmt.Sprintf("the launcher on %s failed; see %s/launcher.log", spec.Job.Login, spec.Records.Path(spec.Job.ID))
+	if status > 128 {
+		reason = fmt.Sprintf("the launcher on %s was killed by %s", spec.Job.Login, unix.SignalName(syscall.Signal(status-128)))
+	}
+	if status != sweepStatus {
+		_, events, _ := spec.Records.Read(spec.Job.ID)
+		for _, e := range slices.Backward(events) {
+			if e.Kind == record.Handle {
+				err = withdraw(spec, open, e.Text)
+				break
+			}
+		}
+	}
+	parent, errParent := proc.NewParent() // only now: a backend may use os/exec
+	if errParent == nil {
+		if status != sweepStatus { // agents on this host are removing their folders
+			parent.Linger(2 * time.Second)
+		}
+		parent.Close()
+	}
+	if status != sweepStatus {
+		w, errRecord := spec.Records.Append(spec.Job.ID, func(record.Event) {})
+		if errRecord != nil {
+			return errors.Join(err, errRecord)
+		}
+		w.Add(record.Event{Kind: record.Ended, Outcome: &record.Outcome{Code: record.ExitOurFault, Cause: record.LauncherLost, Reason: reason}})
+		err = errors.Join(err, w.Close())
+	}
+	return errors.Join(err, errParent)
+}
+
+func withdraw(spec Spec, open Opener, handle string) error {
+	backend, _, err := open(spec.Config)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), closeLimit)
+	defer cancel()
+	return backend.Withdraw(ctx, handle)
+}
+
+// Agent is the agent process and its keeper. Arrive is its backend's way to the launcher.
+func Agent(arrive func() (allocator.Arrival, error), openStore func(ticket []byte) (Store, error)) error {
+	return agent.Main(arrive, openStore)
+}
+
+// SignalTree signals a process and its descendants.
+func SignalTree(p *os.Process, sig syscall.Signal) {
+	if p.Signal(syscall.Signal(0)) == nil {
+		proc.SignalTree(p, sig)
+	}
+}
+
+// Expand fills in a pattern for a file's name: %j is the job, %x its name, %s the step, %r the rank and %% a percent sign.
+func Expand(pattern string, job record.Job, step, rank int) string {
+	return strings.NewReplacer("%%", "%", "%j", job.ID, "%x", strings.ReplaceAll(job.Name, "/", "_"), "%s", fmt.Sprint(step), "%r", fmt.Sprint(rank)).Replace(pattern)
+}

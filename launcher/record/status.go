@@ -1,0 +1,250 @@
+// Package record keeps a job's history. A job's state is only ever derived
+// from its events, so the launcher, its clients and `status` all agree.
+package record
+
+import (
+	"slices"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/hostfile"
+)
+
+// Version is the format of the records that this package writes.
+const Version = 1
+
+// A State is where a job or a step is in its life.
+type State string
+
+// The states.
+const (
+	Pending   State = "pending"
+	Acquiring State = "acquiring"
+	Starting  State = "starting"
+	Running   State = "running"
+	Suspended State = "suspended"
+	Succeeded State = "succeeded"
+	Failed    State = "failed"
+	Cancelled State = "cancelled"
+)
+
+// Ended reports whether the state is final.
+func (s State) Ended() bool { return s == Succeeded || s == Failed || s == Cancelled }
+
+// The causes that a launcher adds to those of package allocator.
+const (
+	Exit         allocator.Cause = "exit"
+	Signal       allocator.Cause = "signal"
+	Abort        allocator.Cause = "mpi_abort"
+	NoFinalize   allocator.Cause = "no_finalize"
+	MissingLib   allocator.Cause = "missing_library"
+	NotRunnable  allocator.Cause = "not_runnable"
+	WrongMPI     allocator.Cause = "mpi_mismatch"
+	MpirunFailed allocator.Cause = "mpirun_failed"
+	Silence      allocator.Cause = "silence"
+	Network      allocator.Cause = "network"
+	Transfer     allocator.Cause = "transfer_failed"
+	StepsFailed  allocator.Cause = "steps_failed"
+	Dependency   allocator.Cause = "dependency"
+	LauncherLost allocator.Cause = "launcher_lost"
+	Internal     allocator.Cause = "error"
+)
+
+// The exit statuses that are not a rank's.
+const (
+	ExitTimeLimit = 124
+	ExitOurFault  = 125
+	ExitCancelled = 143
+)
+
+// An Outcome is how a job or a step ended. The zero value is success.
+type Outcome struct {
+	Code   int             `json:"exit_code"`
+	Cause  allocator.Cause `json:"cause,omitempty"`
+	Reason string          `json:"reason,omitempty"`
+	Hint   string          `json:"hint,omitempty"`
+}
+
+// State returns the final state that the outcome stands for.
+func (o Outcome) State() State {
+	switch o.Cause {
+	case "":
+		return Succeeded
+	case allocator.Cancelled, Dependency:
+		return Cancelled
+	}
+	return Failed
+}
+
+// A Kind says what an Event means, and which of its fields are set.
+type Kind string
+
+// The kinds. A reader passes over one that it does not know.
+const (
+	Submitted Kind = "submitted" // Job; always first
+	Requested Kind = "requested" // Text is the whole request
+	Needs     Kind = "needs"     // Needed, Ranks, and Text for why it waits
+	Granted   Kind = "granted"   // Container, Host, Slots
+	Released  Kind = "released"  // the same, and Text
+	Changed   Kind = "state"     // State
+	Stepped   Kind = "step"      // Step, whole
+	Noted     Kind = "note"      // Text, for the user, about StepID if that is set
+	Decided   Kind = "detail"    // the same, for --verbose
+	Skipped   Kind = "skipped"   // Text lists the Keys of lines that succeeded in the job that this one resumes
+	Handle    Kind = "handle"    // Text lets the backend withdraw the job
+	Ended     Kind = "end"       // Outcome; only the first counts
+)
+
+// An Event is one line of a record.
+type Event struct {
+	Time      time.Time `json:"time"`
+	Kind      Kind      `json:"kind"`
+	Job       *Job      `json:"job,omitempty"`
+	Text      string    `json:"text,omitempty"`
+	Needed    int       `json:"needed,omitempty"`
+	Ranks     int       `json:"ranks,omitempty"`
+	Container string    `json:"container,omitempty"`
+	Host      string    `json:"host,omitempty"`
+	Slots     int       `json:"slots,omitempty"`
+	State     State     `json:"state,omitempty"`
+	StepID    int       `json:"step_id,omitempty"`
+	Step      *Step     `json:"step,omitempty"`
+	Outcome   *Outcome  `json:"outcome,omitempty"`
+}
+
+// A Job is what is known of a job from the start.
+type Job struct {
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+	Name    string `json:"name"`
+	Backend string `json:"backend"`
+	// Command is run, alloc, submit or each.
+	Command string `json:"command"`
+	// Login is the host of the launcher.
+	Login string `json:"login"`
+	// Script is set if the launcher runs a script.
+	Script bool `json:"script,omitempty"`
+	// Output is the file that a detached job writes.
+	Output string `json:"output,omitempty"`
+}
+
+// A Step is the state of one step.
+type Step struct {
+	ID      int            `json:"id"`
+	Program string         `json:"program"`
+	State   State          `json:"state"`
+	Ranks   int            `json:"ranks"`
+	Hosts   hostfile.Table `json:"hosts,omitempty"`
+	Attempt int            `json:"attempt"`
+	// Line is its number in the file of `each`, and Key a hash of that line's text.
+	Line    int        `json:"line,omitempty"`
+	Key     string     `json:"key,omitempty"`
+	Started *time.Time `json:"started"`
+	Ended   *time.Time `json:"ended"`
+	*Outcome
+}
+
+// A Status is the state of a job, as `status --json` prints it.
+type Status struct {
+	Job
+	State     State            `json:"state"`
+	Acquired  int              `json:"acquired"`
+	Needed    int              `json:"needed"`
+	Progress  float64          `json:"progress"`
+	Ranks     int              `json:"ranks"`
+	Hosts     hostfile.Table   `json:"hosts"`
+	Attempt   int              `json:"attempt"`
+	ExitCode  *int             `json:"exit_code"`
+	Cause     *allocator.Cause `json:"cause"`
+	Reason    string           `json:"reason"`
+	Hint      string           `json:"hint,omitempty"`
+	Request   string           `json:"request"`
+	Submitted time.Time        `json:"submitted"`
+	Started   *time.Time       `json:"started"`
+	Ended     *time.Time       `json:"ended"`
+	// StepCounts gives the number of steps in each state.
+	StepCounts map[State]int `json:"step_counts"`
+	Steps      []Step        `json:"steps,omitempty"`
+}
+
+// Outcome returns how the job ended, if it has.
+func (s *Status) Outcome() (o Outcome) {
+	if s.Cause != nil {
+		o = Outcome{*s.ExitCode, *s.Cause, s.Reason, s.Hint}
+	}
+	return o
+}
+
+// Apply takes in one event.
+func (s *Status) Apply(e Event) {
+	switch {
+	case s.State.Ended():
+	case e.Kind == Submitted && e.Job != nil:
+		*s = Status{Job: *e.Job, State: Pending, Hosts: hostfile.Table{}, Attempt: 1, Submitted: e.Time, StepCounts: map[State]int{}}
+	case s.State == "":
+	case e.Kind == Requested:
+		s.Request = e.Text
+	case e.Kind == Needs:
+		s.Needed, s.Ranks, s.Reason = e.Needed, e.Ranks, e.Text
+	case e.Kind == Granted:
+		s.hold(e.Host, 1, e.Slots)
+	case e.Kind == Released:
+		s.hold(e.Host, -1, -e.Slots)
+	case e.Kind == Changed:
+		if s.State = e.State; e.State == Running && s.Started == nil {
+			s.Started = &e.Time
+		}
+	case e.Kind == Stepped && e.Step != nil:
+		s.applyStep(*e.Step)
+	case e.Kind == Ended && e.Outcome != nil:
+		s.end(*e.Outcome, e.Time)
+	}
+	if s.Progress = 0; s.Needed > 0 {
+		s.Progress = min(float64(s.Acquired)/float64(s.Needed), 1)
+	}
+}
+
+func (s *Status) hold(host string, containers, slots int) {
+	s.Acquired += containers
+	i := len(s.Hosts) - 1
+	for i >= 0 && s.Hosts[i].Name != host { // from the end, since grants come host by host
+		i--
+	}
+	if i < 0 {
+		i, s.Hosts = len(s.Hosts), append(s.Hosts, hostfile.Row{Name: host})
+	}
+	if s.Hosts[i].Slots += slots; s.Hosts[i].Slots <= 0 {
+		s.Hosts = slices.Delete(s.Hosts, i, i+1)
+	}
+}
+
+func (s *Status) applyStep(step Step) {
+	switch i := step.ID - 1; {
+	case i == len(s.Steps):
+		s.Steps = append(s.Steps, step)
+	case i >= 0 && i < len(s.Steps):
+		old := s.Steps[i].State
+		if s.StepCounts[old]--; s.StepCounts[old] == 0 {
+			delete(s.StepCounts, old)
+		}
+		s.Steps[i] = step
+	default:
+		return
+	}
+	s.StepCounts[step.State]++
+	s.Attempt = max(s.Attempt, step.Attempt)
+}
+
+func (s *Status) end(o Outcome, at time.Time) {
+	s.State, s.ExitCode, s.Reason, s.Hint, s.Ended = o.State(), &o.Code, o.Reason, o.Hint, &at
+	if o.Cause != "" {
+		s.Cause = &o.Cause
+	}
+	for _, step := range s.Steps {
+		if !step.State.Ended() {
+			step.State, step.Ended = Cancelled, &at
+			step.Outcome = &Outcome{Code: ExitCancelled, Cause: allocator.Cancelled, Reason: "the job ended first"}
+			s.applyStep(step)
+		}
+	}
+}

@@ -1,0 +1,152 @@
+package launcher
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/hostfile"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/referee"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/wire"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+// startScript runs the job's script here, or tells the client to run its command.
+func (j *job) startScript() error {
+	var hosts []string
+	for _, slot := range j.queue.Slots() {
+		hosts = append(hosts, slot.Host)
+	}
+	dir := j.spec.Records.Path(j.spec.Job.ID)
+	if err := os.WriteFile(filepath.Join(dir, "hosts"), []byte(hostfile.Group(hosts).String()), 0o600); err != nil {
+		return err
+	}
+	env := []string{
+		"MPIYARN_JOB_ID=" + j.spec.Job.ID, "MPIYARN_SIZE=" + strconv.Itoa(j.size), "MPIYARN_HOSTFILE=" + filepath.Join(dir, "hosts"),
+		"MPIYARN_STATE_DIR=" + j.spec.Records.Dir, SocketVariable + "=" + j.socket,
+	}
+	j.enter(record.Running)
+	if j.spec.Script == nil {
+		j.owner.outbox.Put(Update{Env: env})
+		j.signalScript = func(sig syscall.Signal) { j.owner.outbox.Put(Update{Signal: sig}) }
+		return nil
+	}
+	path := filepath.Join(dir, "script")
+	if err := os.WriteFile(path, j.spec.Script.Text, 0o600); err != nil {
+		return err
+	}
+	argv := append(append(Interpreter(j.spec.Script.Text), path), j.spec.Script.Args...)
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Env, cmd.SysProcAttr, cmd.WaitDelay = append(os.Environ(), env...), &syscall.SysProcAttr{Setpgid: true}, time.Second
+	if cmd.Stdout = (scriptOutput{j, 1}); j.spec.Error == "" {
+		cmd.Stderr = cmd.Stdout // one pipe keeps their order
+	} else {
+		cmd.Stderr = scriptOutput{j, 2}
+	}
+	if err := cmd.Start(); err != nil {
+		return Fail(record.Outcome{Code: 126, Cause: record.NotRunnable, Reason: "the script could not be started: " + err.Error()})
+	}
+	j.signalScript = func(sig syscall.Signal) { SignalTree(cmd.Process, sig) }
+	go func() {
+		_ = cmd.Wait()
+		j.post(func() { j.scriptExited(cmd.ProcessState.Sys().(syscall.WaitStatus)) })
+	}()
+	return nil
+}
+
+// Interpreter returns the command in a script's #! line, or sh. Running that
+// ourselves works also where the state folder allows no programs.
+func Interpreter(script []byte) []string {
+	first, _, _ := strings.Cut(string(script[:min(len(script), 4096)]), "\n")
+	line, ok := strings.CutPrefix(first, "#!")
+	if line = strings.TrimSpace(line); !ok || line == "" {
+		return []string{"/bin/sh"}
+	}
+	if i := strings.IndexAny(line, " \t"); i > 0 {
+		return []string{line[:i], strings.TrimSpace(line[i:])}
+	}
+	return []string{line}
+}
+
+func (j *job) scriptExited(status syscall.WaitStatus) {
+	j.signalScript = nil
+	var o record.Outcome
+	if code, cause, words := referee.Describe(wire.ExitOf(status)); cause != "" {
+		o = record.Outcome{Code: code, Cause: cause, Reason: "the script " + words}
+	}
+	j.stop(o, syscall.SIGTERM)
+}
+
+type scriptOutput struct {
+	job *job
+	fd  int
+}
+
+func (s scriptOutput) Write(data []byte) (int, error) {
+	s.job.tail.Add(0, record.ScriptRank, s.fd, data)
+	s.job.diskFault("the job's output", s.job.streams.write(s.fd, data))
+	return len(data), nil
+}
+
+// jobFiles are the output and error files of a detached job. A nil one is none.
+type jobFiles struct {
+	mu    sync.Mutex
+	files [3]*os.File
+}
+
+func openJobFiles(j *job) (f *jobFiles, err error) {
+	f = &jobFiles{}
+	for fd, pattern := range map[int]string{1: j.spec.Output, 2: j.spec.Error} {
+		if pattern == "" {
+			pattern = j.spec.Output
+		}
+		if f.files[fd], err = createLog(Expand(pattern, j.spec.Job, 0, 0), os.O_TRUNC); err != nil {
+			return nil, fmt.Errorf("%w; choose another file with -o or -e", err)
+		}
+	}
+	return f, nil
+}
+
+func (f *jobFiles) write(fd int, data []byte) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	_, err := f.files[fd].Write(data)
+	return err
+}
+
+// tell writes what an attached client would have printed.
+func (f *jobFiles) tell(e record.Event) {
+	var text strings.Builder
+	say := func(kind, words string) {
+		if words != "" {
+			_, _ = io.WriteString(&text, "mpiyarn: "+kind+record.Printable(words)+"\n")
+		}
+	}
+	switch {
+	case f == nil:
+		return
+	case e.Kind == record.Noted:
+		say("", e.Text)
+	case e.Kind == record.Ended:
+		say("error: ", e.Outcome.Reason)
+		say("hint: ", e.Outcome.Hint)
+	}
+	if text.Len() > 0 {
+		_ = f.write(2, []byte(text.String()))
+	}
+}
+
+func (f *jobFiles) close() error {
+	if f == nil {
+		return nil
+	}
+	return errors.Join(f.files[1].Close(), f.files[2].Close())
+}

@@ -1,0 +1,169 @@
+// Package launcher runs jobs. A job is one detached process that holds an
+// allocation, runs steps in it through agents, and writes the record. Commands
+// start it with Start, or join it with Attach, and are its clients.
+package launcher
+
+import (
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/stage"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+	"github.com/mpiyarn/mpiyarn/mpi"
+)
+
+// SocketVariable names the launcher of the job that a script runs in.
+const SocketVariable = "MPIYARN_JOB_SOCKET"
+
+// A Store is a cluster's file system, such as HDFS.
+type Store = stage.Store
+
+// A Spec describes a job.
+type Spec struct {
+	Job     record.Job
+	Records record.Store
+	// Config is passed to the function that Main is given, to make the backend.
+	Config  []byte
+	Request allocator.Request
+	Policy  allocator.Policy
+	Limits  Limits
+	After   []string
+
+	Heartbeat, StartTimeout time.Duration
+	KeepOutput              int64
+	KeepTime                time.Duration
+	KeepJobs                int
+
+	// The job's work is an Order, or a Script, or else a command that its client runs.
+	Order  *Order
+	Script *Script
+	// Output and Error are patterns for the files of a job that has no client. See Expand.
+	Output, Error string
+	// Wrapper is a command that runs the launcher, such as systemd-run.
+	Wrapper []string
+}
+
+// Limits bound a job or a step in time.
+type Limits struct {
+	Time, Grace time.Duration
+	// Signal goes to the ranks Before the end of Time.
+	Signal syscall.Signal
+	Before time.Duration
+}
+
+// A Script is run by the launcher, on its own host.
+type Script struct {
+	Text []byte
+	Args []string
+}
+
+// An Order is one client's steps.
+type Order struct {
+	Steps []Step
+	Env   []string
+	// Dir is where results are brought back to.
+	Dir string
+	// Batch makes the steps independent: the order fails at its end if any did.
+	Batch bool
+	// Skipped holds the Keys of steps that were left out because they succeeded before.
+	Skipped []string
+	// Terminal and Stdin describe the client's streams.
+	Terminal, Stdin bool
+}
+
+// A Program is one command of a step's world.
+type Program struct {
+	Argv []string
+	// Path is where the program is on this host, or "".
+	Path string
+	// Shape has no ranks for all slots, and zero resources for a whole slot's.
+	Shape allocator.Shape
+}
+
+// A Step is one launch of a program.
+type Step struct {
+	Programs        []Program
+	MaxRanksPerHost int
+	Dir             string
+	Env             []string // as --env gives them
+	Line            int
+	Key             string
+
+	MPI               mpi.Family
+	Mpirun, Wireup    string
+	MpirunArgs        []string
+	Interface         string
+	BindCore, BindGPU bool
+	Torch             bool
+
+	Limits            Limits
+	Silence, Estimate time.Duration
+	Retries           int
+
+	Label bool
+	// LogPattern names a file for each rank, and LogFile one for the whole step. See Expand.
+	LogPattern, LogFile string
+
+	Send          []Cargo
+	Fetch         []string
+	FetchLimit    int64
+	Inputs        []Dataset
+	Outputs       []Dataset
+	UnsentHint    string // is said if the step has to run in a private folder
+	SendLibraries bool
+}
+
+// A Cargo is a file, folder or archive for each host.
+type Cargo struct {
+	Source, Name string
+	Archive      bool
+}
+
+// A Dataset is a path in a Store that the arguments call {Name}.
+type Dataset struct {
+	Name, URL string
+	Whole     bool // every host gets all of an input
+}
+
+// ArchiveName returns the folder that an archive is unpacked into, or "" if its kind is not known.
+func ArchiveName(path string) string { return stage.ArchiveName(path) }
+
+// OutcomeOf words an error as the end of a job.
+func OutcomeOf(err error) record.Outcome {
+	if ended := (outcomeError{}); errors.As(err, &ended) {
+		return ended.Outcome
+	}
+	o := record.Outcome{Code: record.ExitOurFault, Cause: record.Internal, Reason: err.Error()}
+	if hinted, ok := errors.AsType[interface {
+		error
+		Hint() string
+	}](err); ok {
+		o.Hint = hinted.Hint()
+	}
+	if known, ok := errors.AsType[*allocator.Error](err); ok {
+		o.Cause = known.Cause
+	}
+	switch o.Cause {
+	case allocator.Cancelled, record.Dependency:
+		o.Code = record.ExitCancelled
+	case allocator.TimeLimit:
+		o.Code = record.ExitTimeLimit
+	case allocator.OutOfMemory:
+		o.Code = 128 + int(syscall.SIGKILL)
+	}
+	return o
+}
+
+// An outcomeError is an error that already knows its exit status.
+type outcomeError struct{ record.Outcome }
+
+func (e outcomeError) Error() string { return e.Reason }
+
+// Fail returns an error that OutcomeOf turns back into o.
+func Fail(o record.Outcome) error { return outcomeError{o} }
+
+func cancelled(reason string) record.Outcome {
+	return record.Outcome{Code: record.ExitCancelled, Cause: allocator.Cancelled, Reason: reason}
+}

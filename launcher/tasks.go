@@ -1,0 +1,364 @@
+package launcher
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+// steps is the job's work.
+type steps struct {
+	queue    *allocator.Queue
+	tasks    []*task // by id, from 1
+	launches map[*task]bool
+	launched int
+	clients  map[*peer]bool // those with an order
+	vacated  []*holding
+}
+
+func newSteps(policy allocator.Policy) steps {
+	return steps{queue: allocator.NewQueue(policy), launches: map[*task]bool{}, clients: map[*peer]bool{}}
+}
+
+type order struct {
+	*Order
+	peer    *peer // nil if the job is detached
+	tasks   []*task
+	left    int
+	failed  int
+	stopped *record.Outcome
+}
+
+// A task is a step, over all its attempts.
+type task struct {
+	id     int
+	step   *Step
+	order  *order
+	run    allocator.Run
+	status record.Step
+	alarm  *alarm
+	launch *launch
+
+	failures, losses            int
+	pausedByUser, pausedByQueue bool
+	requeue                     bool
+	stopped                     *record.Outcome
+}
+
+func unfinished(tasks []*task) []*task {
+	return slices.DeleteFunc(slices.Clone(tasks), func(t *task) bool { return t.status.State.Ended() })
+}
+
+func (j *job) unfinished() []*task { return unfinished(j.tasks) }
+
+func (o *order) unfinished() []*task {
+	if o == nil {
+		return nil
+	}
+	return unfinished(o.tasks)
+}
+
+func signalAll(tasks []*task, sig syscall.Signal) {
+	for _, t := range tasks {
+		if t.launch != nil {
+			t.launch.inbox.Put(event{signal: sig})
+		}
+	}
+}
+
+func killAll(tasks []*task) { signalAll(tasks, syscall.SIGKILL) }
+
+// runOf says what a step asks of the queue.
+func runOf(step *Step, size int) allocator.Run {
+	r := allocator.Run{MaxRanksPerHost: step.MaxRanksPerHost, Program: step.Programs[0].Argv[0], Estimate: step.Estimate, Limit: step.Limits.Time}
+	for _, p := range step.Programs {
+		if p.Shape.Max == 0 {
+			p.Shape.Min, p.Shape.Max = size, size
+		}
+		r.Shapes = append(r.Shapes, p.Shape)
+	}
+	return r
+}
+
+// neverFits refuses a step that the job could not run even at its largest.
+func neverFits(step *Step, req allocator.Request, size int) error {
+	ranks := 0
+	for _, s := range runOf(step, size).Shapes {
+		ranks += s.Min
+		if !slices.ContainsFunc(req.Shapes, func(has allocator.Shape) bool { return has.PerRank.Covers(s.PerRank) }) {
+			return refuse(step, "asks for %s a rank, and the job's slots have %s", s.PerRank, req.Shapes[0].PerRank)
+		}
+	}
+	if ranks > size {
+		return refuse(step, "needs %d slots, and the job has %d", ranks, size)
+	}
+	return nil
+}
+
+func refuse(step *Step, format string, args ...any) error {
+	what := "the step "
+	if step.Line > 0 {
+		what = fmt.Sprintf("line %d ", step.Line)
+	}
+	return allocator.Errorf(allocator.Refused, what+format, args...).Hintf("ask for less in the step, or for more in the job")
+}
+
+// checkOrder refuses, before anything is acquired, what would fail afterwards.
+func (j *job) checkOrder(o *Order, req allocator.Request) error {
+	_, size := req.Ranks()
+	for i := range o.Steps {
+		if err := neverFits(&o.Steps[i], req, size); err != nil {
+			return err
+		}
+		if _, err := j.resolve(j.ctx, &o.Steps[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *job) submit(given *Order, p *peer) *order {
+	o := &order{Order: given, peer: p, left: len(given.Steps)}
+	if p != nil && p != j.owner {
+		j.clients[p] = true
+		j.recordSkipped(given)
+	}
+	var runs []allocator.Run
+	for i := range given.Steps {
+		step := &given.Steps[i]
+		run, err := runOf(step, j.size), neverFits(step, j.request, j.size)
+		run.ByShape = given == j.spec.Order && !given.Batch
+		if err == nil && step.MaxRanksPerHost > 0 && len(j.queue.Slots()) == j.size && !j.queue.Fits(run) {
+			err = refuse(step, "does not fit on the job's hosts with at most %s on each", allocator.Count(step.MaxRanksPerHost, "rank"))
+		}
+		if j.outcome != nil {
+			err = Fail(cancelled("the job is ending"))
+		}
+		if err != nil {
+			j.orderEnded(o, OutcomeOf(err))
+			return o
+		}
+		runs = append(runs, run)
+	}
+	for i, run := range runs {
+		t := &task{id: len(j.tasks) + 1, step: &given.Steps[i], order: o, run: run}
+		t.run.ID = strconv.Itoa(t.id)
+		t.status = record.Step{ID: t.id, Program: filepath.Base(run.Program), Attempt: 1, Line: t.step.Line, Key: t.step.Key}
+		for _, s := range run.Shapes {
+			t.status.Ranks += s.Min
+		}
+		t.alarm = j.newAlarm(t.step.Limits, "step "+t.run.ID, func() []*task { return []*task{t} }, func(why record.Outcome) { j.stopTask(t, why, syscall.SIGTERM) })
+		j.tasks, o.tasks = append(j.tasks, t), append(o.tasks, t)
+		j.queue.Submit(t.run, time.Now())
+		j.stepEnters(t, record.Pending)
+	}
+	return o
+}
+
+func (j *job) recordSkipped(o *Order) {
+	if o != nil && len(o.Skipped) > 0 {
+		j.add(nil, record.Event{Kind: record.Skipped, Text: strings.Join(o.Skipped, " ")})
+	}
+}
+
+func (j *job) stepEnters(t *task, state record.State) {
+	now := time.Now().UTC().Truncate(time.Millisecond)
+	switch t.status.State = state; {
+	case state == record.Running && t.status.Started == nil:
+		t.status.Started = &now
+	case state.Ended():
+		t.status.Ended = &now
+	}
+	status := t.status
+	j.add(t, record.Event{Kind: record.Stepped, Step: &status})
+	if t.order.Order == j.spec.Order && (state == record.Running || state == record.Suspended && t.pausedByUser) {
+		j.enter(state)
+	}
+}
+
+// schedule carries out the queue's decisions, and lets an elastic job follow its work.
+func (j *job) schedule(now time.Time) {
+	for _, d := range j.queue.Plan(now) {
+		id, _ := strconv.Atoi(d.ID)
+		t := j.tasks[id-1]
+		j.detail(t, "%s step %d: %s", d.Action, id, d.Reason)
+		switch d.Action {
+		case allocator.Start:
+			j.start(t, d.Slots)
+		case allocator.Suspend, allocator.Resume:
+			j.pause(t, &t.pausedByQueue, d.Action == allocator.Suspend)
+		case allocator.Kill:
+			t.requeue = j.spec.Policy.Preempt == allocator.Kill
+			t.launch.stop(OutcomeOf(allocator.Errorf(allocator.Preempted, "the step was ended because %s", d.Reason).Hintf(retryHint)), syscall.SIGTERM)
+		}
+	}
+	j.vacated = slices.DeleteFunc(j.vacated, func(h *holding) bool {
+		if j.inUse(h) {
+			return false
+		}
+		j.negotiator.Fail(allocator.Ending{ID: h.ID, Cause: allocator.Preempted, Why: h.vacating}, now)
+		j.due = true
+		return true
+	})
+	if j.request.Elastic {
+		j.follow(j.queue.Demand())
+	}
+	j.applyChanges()
+	if j.due && !j.exchanging {
+		j.post(func() {})
+	}
+}
+
+func (j *job) follow(demand int) {
+	j.negotiator.Resize(demand)
+	if demand >= len(j.queue.Slots()) {
+		return
+	}
+	for _, slot := range slices.Backward(j.queue.Slots()) {
+		h := j.holdings[slot.Container]
+		// Steps in the host's other containers may be working in this agent's folder.
+		if !j.inUse(h) && (len(j.onHost[h.Host]) == 1 || len(h.agent.holdings) > 1 || !h.agent.hasFolders()) {
+			j.negotiator.Release(h.ID)
+		}
+	}
+}
+
+func (j *job) inUse(h *holding) bool {
+	for t := range j.launches {
+		if t.launch.rankIn(h) >= 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func (j *job) start(t *task, slots []allocator.Slot) {
+	j.launched++
+	l := newLaunch(j, t, slots)
+	t.launch, j.launches[t] = l, true
+	t.status.Ranks, t.status.Hosts = len(slots), l.table
+	t.alarm.run()
+	j.stepEnters(t, record.Starting)
+	go func() {
+		o := l.run()
+		j.post(func() { j.launchEnded(t, o) })
+	}()
+}
+
+// pause sets one of a task's two reasons to be suspended. Its clock stops with it.
+func (j *job) pause(t *task, reason *bool, paused bool) {
+	was := t.pausedByUser || t.pausedByQueue
+	if *reason = paused; t.launch == nil || was == (t.pausedByUser || t.pausedByQueue) {
+		return
+	}
+	if paused {
+		t.alarm.pause()
+		signalAll([]*task{t}, syscall.SIGSTOP)
+		j.stepEnters(t, record.Suspended)
+	} else {
+		t.alarm.run()
+		signalAll([]*task{t}, syscall.SIGCONT)
+		j.stepEnters(t, record.Running)
+	}
+}
+
+func (j *job) stopOrder(o *order, why record.Outcome, sig syscall.Signal) {
+	if o == nil || o.stopped != nil {
+		return
+	}
+	o.stopped = &why
+	for _, t := range o.unfinished() {
+		j.stopTask(t, why, sig)
+	}
+}
+
+func (j *job) stopTask(t *task, why record.Outcome, sig syscall.Signal) {
+	if t.status.State.Ended() {
+		return
+	}
+	if t.stopped = &why; t.launch != nil {
+		t.launch.stop(why, sig)
+		return
+	}
+	j.queue.Finish(t.run.ID, false, time.Now())
+	j.taskEnded(t, why)
+}
+
+func (j *job) launchEnded(t *task, o record.Outcome) {
+	t.launch, t.pausedByQueue = nil, false
+	delete(j.launches, t)
+	t.alarm.pause()
+	j.queue.Finish(t.run.ID, o.Cause == "", time.Now())
+	if !t.runsAgain(o) {
+		j.taskEnded(t, o)
+		return
+	}
+	t.status.Attempt++
+	t.run.Retry, t.requeue = !t.requeue && t.order.Batch && (o.Cause == allocator.HostLost || o.Cause == allocator.ContainerLost), false
+	j.note(t, "%s; trying again, as attempt %d", o.Reason, t.status.Attempt)
+	j.queue.Submit(t.run, time.Now())
+	j.stepEnters(t, record.Pending)
+}
+
+// runsAgain spends one of the task's retries, if it has one for that outcome.
+func (t *task) runsAgain(o record.Outcome) bool {
+	switch {
+	case t.stopped != nil:
+		return false
+	case o.Cause == allocator.Preempted && t.requeue:
+		return true
+	case o.Cause == allocator.Preempted || o.Cause == allocator.HostLost: // not the program's fault
+		t.losses++
+		return t.step.Retries > 0 && t.losses <= max(10, 3*t.step.Retries)
+	case slices.Contains([]allocator.Cause{"", allocator.Refused, allocator.Cancelled, allocator.TimeLimit, record.NotRunnable, record.MissingLib, record.WrongMPI}, o.Cause):
+		return false
+	}
+	t.failures++
+	return t.failures <= t.step.Retries
+}
+
+func (j *job) taskEnded(t *task, result record.Outcome) {
+	if result.Hint == retryHint && t.step.Retries > 0 {
+		result.Hint = ""
+	}
+	t.status.Outcome = &result
+	j.stepEnters(t, result.State())
+	o := t.order
+	if result.Cause != "" {
+		o.failed++
+	}
+	if o.left--; o.left > 0 {
+		return
+	}
+	if o.Batch {
+		result = record.Outcome{}
+		if o.failed > 0 {
+			result = *cmp.Or(o.stopped, &record.Outcome{Code: 1, Cause: record.StepsFailed, Reason: fmt.Sprintf("%d of %s failed", o.failed, allocator.Count(len(o.tasks), "line"))})
+		}
+	}
+	j.orderEnded(o, result)
+}
+
+func (j *job) orderEnded(o *order, result record.Outcome) {
+	if o.Order != j.spec.Order {
+		o.peer.outbox.Put(Update{Done: true, Outcome: result})
+		go func() {
+			<-o.peer.gone
+			j.post(func() { delete(j.clients, o.peer) })
+		}()
+		return
+	}
+	// A step that had already failed when the job was stopped is the first cause.
+	if j.outcome != nil && result.Cause != "" {
+		j.outcome = &result
+	}
+	j.stop(result, syscall.SIGTERM)
+}
