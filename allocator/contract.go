@@ -83,7 +83,8 @@ type Container struct {
 	// for it. They are empty where the manager isolates containers, or cannot.
 	Cores, GPUs []int
 
-	Shape, Slots int // set by the Negotiator
+	// The Negotiator sets these. Order counts the grants, and is the order of ranks.
+	Shape, Slots, Order int
 }
 
 // Anywhere is the place of an Ask that any host can serve.

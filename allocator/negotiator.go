@@ -33,6 +33,7 @@ type Negotiator struct {
 	plan     Plan
 	changes  []Change
 	tally    tally
+	grants int
 	logged   string
 
 	gang
@@ -183,6 +184,8 @@ func (n *Negotiator) grant(c Container, now time.Time) {
 	w := &n.wants[c.Shape]
 	w.have += c.Slots
 	w.replacing = max(w.replacing-1, 0)
+	n.grants++
+	c.Order = n.grants
 	n.held[c.ID] = &c
 	n.onHost[c.Host] += c.Slots
 	n.progressed = now

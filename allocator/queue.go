@@ -94,8 +94,9 @@ func NewQueue(policy Policy) *Queue {
 
 // AddSlots makes a container's slots available, each with the given share.
 func (q *Queue) AddSlots(c Container, share Resources) {
+	at, _ := slices.BinarySearchFunc(q.room.all, c.Order+1, func(s Slot, order int) int { return s.order - order })
 	for i := range c.Slots {
-		q.room.all = append(q.room.all, Slot{c.ID, c.Host, i, c.Shape, share})
+		q.room.all = slices.Insert(q.room.all, at+i, Slot{c.ID, c.Host, i, c.Shape, share, c.Order})
 	}
 }
 

@@ -354,6 +354,7 @@ func (l *launch) act() {
 	}
 	if flush(); l.referee.Launched() && !l.announced {
 		l.announced = true
+		l.members[0].send(wire.Message{Kind: wire.Release, Rank: wire.MpirunRank})
 		l.output.touch()
 		l.job.detail(l.task, "started %s", allocator.Count(len(l.seats), "rank"))
 		l.job.post(func() {

@@ -1,7 +1,6 @@
 package mpi
 
 import (
-	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -78,10 +77,24 @@ func ParseRemote(args []string) (host int, command string, ok bool) {
 
 // Hostfile returns mpirun's own copy of the hostfile.
 func (w World) Hostfile() string {
-	if w.Family == OpenMPI {
-		return w.aliased(w.Hosts()).String()
+	var runs hostfile.Table // in rank order, so a host may come up again for a later program
+	for _, row := range w.aliased(slices.Concat(w.Parts...)) {
+		if last := len(runs) - 1; last >= 0 && runs[last].Name == row.Name {
+			runs[last].Slots += row.Slots
+		} else {
+			runs = append(runs, row)
+		}
 	}
-	return w.aliased(slices.Concat(w.Parts...)).Hydra()
+	if w.Family != OpenMPI {
+		return runs.Hydra()
+	} else if len(w.Parts) == 1 {
+		return runs.String()
+	}
+	var lines strings.Builder // for the sequential mapper, which takes a line for each rank
+	for _, row := range runs {
+		lines.WriteString(strings.Repeat(row.Name+"\n", row.Slots))
+	}
+	return lines.String()
 }
 
 // Command returns the command line that makes mpirun start a placeholder for
@@ -98,7 +111,11 @@ func (w World) Command(hostfilePath, ssh string, placeholder []string) []string 
 	}
 	switch {
 	case w.Mpirun.Family == OpenMPI:
-		argv = append(argv, "--allow-run-as-root", "--hostfile", hostfilePath, "--map-by", "slot:OVERSUBSCRIBE", "--bind-to", "none", "--leave-session-attached", "--stdin", "none")
+		mapper := "slot"
+		if len(w.Parts) > 1 {
+			mapper = "seq"
+		}
+		argv = append(argv, "--allow-run-as-root", "--hostfile", hostfilePath, "--map-by", mapper+":OVERSUBSCRIBE", "--bind-to", "none", "--leave-session-attached", "--stdin", "none")
 		flag, launcher, network := "--mca", "rsh", "oob_tcp_if_"
 		if w.Mpirun.major() >= 5 {
 			flag, launcher, network = "--prtemca", "ssh", "prte_if_"
@@ -123,12 +140,9 @@ func (w World) Command(hostfilePath, ssh string, placeholder []string) []string 
 		if i > 0 {
 			argv = append(argv, ":")
 		}
-		ranks, list := 0, []string{}
-		for _, row := range w.aliased(part) {
-			ranks, list = ranks+row.Slots, append(list, fmt.Sprintf("%s:%d", row.Name, row.Slots))
-		}
-		if w.Family == OpenMPI && len(w.Parts) > 1 {
-			argv = append(argv, "--host", strings.Join(list, ","))
+		ranks := 0
+		for _, row := range part {
+			ranks += row.Slots
 		}
 		argv = append(append(argv, "-n", strconv.Itoa(ranks)), placeholder...)
 	}

@@ -22,13 +22,21 @@ import (
 // standIn is mpirun's ssh. It leaves its arguments for the agent and exits, as
 // ssh does when a daemon detaches, so that many hosts cost mpirun's container nothing.
 const standIn = `#!/bin/sh
-printf '%s\0' "$@" >"$0.$$" && echo $$ >"$0.calls"
+printf '%s\0' "$@" >"$0.$$" || exit
 `
+
+// MPICH 5 takes the exit of any ssh for a failure until all proxies have
+// connected. So there the stand-in waits for that or, for a later spawn, for a moment.
+const (
+	callAndLeave = `echo $$ >"$0.calls"` + "\n"
+	callAndWait  = `[ -p "$0.hold" ] || { ` + callAndLeave + `exec sleep 2; }; exec 8<"$0.hold"; ` + callAndLeave + "read -r _ <&8 || :\n"
+)
 
 // placeholder is what mpirun takes for a rank. It gives its id, from which the
 // agent reads its variables, and exits with the status that it is then told.
 // Hydra's PMI socket may be any descriptor, and only bash can name one above 9.
 const placeholder = `me=$MPIYARN_PLACE/${OMPI_COMM_WORLD_RANK:-$PMI_RANK}
+[ -p "$me.call" ] || { echo "mpirun put rank ${me##*/} on another host than the hostfile says" >&2; exit 1; }
 if [ -n "$PMI_FD" ]; then
 	[ "$1" = moved ] || exec bash -pc 'exec /bin/sh "$MPIYARN_PLACE/rank" moved 0<&"$PMI_FD"'
 	exec 7<&0
@@ -45,8 +53,11 @@ exit "$status"
 // maxWords bounds what we pass on of mpirun's and a daemon's own output.
 const maxWords = 1 << 20
 
-// wiring holds the placeholders that this agent's daemon starts.
-type wiring struct{ statuses map[int]*waiter }
+// wiring holds the placeholders that this agent's daemon starts, and the stand-ins that its mpirun does.
+type wiring struct {
+	statuses map[int]*waiter
+	hold     *os.File
+}
 
 type waiter struct {
 	status   *os.File
@@ -54,6 +65,10 @@ type waiter struct {
 }
 
 func (w *wiring) release(rank, code int) {
+	if rank == wire.MpirunRank && w.hold != nil {
+		_ = os.Remove(w.hold.Name())
+		w.hold.Close()
+	}
 	if p := w.statuses[rank]; p != nil {
 		p.released.Store(true)
 		fmt.Fprintln(p.status, code)
@@ -83,12 +98,23 @@ func (s *step) helperEnv() []string {
 	return environ.Merge(environ.WithoutManager(s.env), []string{"TMPDIR=" + s.dir, "MALLOC_ARENA_MAX=1"})
 }
 
-func (s *step) mpirun(argv []string, hostfile string, sameDir bool) (proc.Command, error) {
-	ssh := filepath.Join(s.dir, "ssh")
+func (s *step) writeStandIn() error {
+	script := standIn + callAndLeave
+	if s.setup.Finding.Mpirun.Family == mpi.MPICH {
+		script = standIn + callAndWait
+	}
 	// A child forked now would hold the file open, and make it too busy to run.
 	syscall.ForkLock.RLock()
-	err := errors.Join(os.WriteFile(ssh, []byte(standIn), 0o700), os.WriteFile(filepath.Join(s.dir, "hosts"), []byte(hostfile), 0o600))
-	syscall.ForkLock.RUnlock()
+	defer syscall.ForkLock.RUnlock()
+	return os.WriteFile(filepath.Join(s.dir, "ssh"), []byte(script), 0o700)
+}
+
+func (s *step) mpirun(argv []string, hostfile string, sameDir bool) (proc.Command, error) {
+	ssh := filepath.Join(s.dir, "ssh")
+	err := os.WriteFile(filepath.Join(s.dir, "hosts"), []byte(hostfile), 0o600)
+	if err == nil && s.setup.Finding.Mpirun.Family == mpi.MPICH {
+		s.wiring.hold, err = s.makeFIFO(ssh + ".hold")
+	}
 	if err != nil {
 		return proc.Command{}, err
 	}
@@ -200,6 +226,11 @@ func (s *step) startHelper(role int, build func() (proc.Command, error)) {
 func (s *step) spawnHelper(build func() (proc.Command, error)) (*proc.Child, *os.File, error) {
 	if err := errors.Join(s.fault, s.mkdir(s.dir)); err != nil {
 		return nil, nil, err
+	}
+	if len(s.helpers) == 0 { // Open MPI's daemons check that it is there, on every host
+		if err := s.writeStandIn(); err != nil {
+			return nil, nil, err
+		}
 	}
 	c, err := build()
 	if err != nil {

@@ -23,7 +23,7 @@ const (
 	Start   Kind = "start"   // Ranks
 	Mpirun  Kind = "mpirun"  // Words is the command, Text its hostfile; Code is 1 if all hosts have the same folder
 	Daemon  Kind = "daemon"  // Text is the command, Ranks are the placeholders to expect
-	Release Kind = "release" // let Rank's placeholder exit with Code
+	Release Kind = "release" // let Rank's placeholder exit with Code, or the stand-ins for MpirunRank
 	Signal  Kind = "signal"  // Code to the ranks, or only to Ranks
 	Credit  Kind = "credit"  // Code more bytes of output may be sent
 	Finish  Kind = "finish"  // end all of the step; answered with Finished

@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# Slurm on the test hosts: the controller on login, and 16 CPUs on each node.
+
+all_idle() { [ "$(root login env SLURM_CONF="$BED/slurm/slurm.conf" sinfo -h -t idle -o %D)" = "$(nodes | wc -l)" ]; }
+
+slurm_up() {
+  local dir=$BED/slurm node
+  debian slurmctld slurmd slurm-client munge
+  stop_all 'slurm-*'
+  rm -rf "$dir"
+  mkdir -p "$dir/state"
+  (umask 077 && head -c 256 /dev/urandom >"$dir/key")
+  printf '%s\n' ClusterName=testbed SlurmctldHost=login SlurmUser=root "AuthInfo=socket=$dir/munge" "StateSaveLocation=$dir/state" \
+    "SlurmdSpoolDir=$dir/%n" "SlurmdPidFile=$dir/%n.pid" "SlurmctldPidFile=$dir/controller.pid" \
+    ProctrackType=proctrack/linuxproc TaskPlugin=task/none SelectType=select/cons_tres SelectTypeParameters=CR_CPU \
+    SlurmdParameters=config_overrides ReturnToService=2 KillWait=5 \
+    "NodeName=n[1-$(nodes | wc -l)] CPUs=16 RealMemory=16384" 'PartitionName=all Nodes=ALL Default=YES' \
+    'PartitionName=staff Nodes=n1 AllowGroups=root' >"$dir/slurm.conf"
+  daemon slurm-munge login root munged --foreground --force --socket "$dir/munge" --key-file "$dir/key" --pid-file "$dir/munge.pid" --seed-file "$dir/seed"
+  await "the start of munged" test -S "$dir/munge"
+  daemon slurm-controller login root SLURM_CONF="$dir/slurm.conf" slurmctld -D
+  await "the start of slurmctld" listens login 6817
+  for node in $(nodes); do daemon "slurm-$node" "$node" root SLURM_CONF="$dir/slurm.conf" slurmd -D; done
+  await "the start of Slurm's nodes" all_idle
+}
