@@ -98,8 +98,14 @@ func (n *Negotiator) changedAvoidance() (avoid, allow []string) {
 	for _, h := range n.hosts {
 		refused[h.Name] = names(n.req.Exclude, h.Name, h.Rack)
 	}
+	next := n.req.RanksPerContainer // the fewest ranks that another container would bring
+	for _, w := range n.wants {
+		if w.have < w.ranks {
+			next = min(next, w.ranks-w.have)
+		}
+	}
 	for host, ranks := range n.onHost {
-		refused[host] = refused[host] || n.req.MaxRanksPerHost > 0 && ranks >= n.req.MaxRanksPerHost || n.blacklisted(host)
+		refused[host] = refused[host] || n.req.MaxRanksPerHost > 0 && ranks+next > n.req.MaxRanksPerHost || n.blacklisted(host)
 	}
 	maps.DeleteFunc(refused, func(_ string, is bool) bool { return !is })
 	for host := range refused {
@@ -118,29 +124,24 @@ func (n *Negotiator) changedAvoidance() (avoid, allow []string) {
 	return avoid, allow
 }
 
+// blame counts a failure against a host. The blacklist is ignored once it is
+// so long that the fault is unlikely to be the hosts', or the job could not do without them.
 func (n *Negotiator) blame(host, why string) {
 	n.lastFail = "on " + host + ": " + why
 	n.failed++
-	if n.failures[host]++; n.failures[host] != n.req.HostFailures {
+	if n.failures[host]++; n.failures[host] != n.req.HostFailures || n.forgiving {
 		return
 	}
-	if n.blacklisted(host) {
-		n.say(Noticed, "avoiding %s, where %s failed", host, Count(n.req.HostFailures, "container"))
+	rest := n.terms
+	rest.Hosts = n.candidates()
+	all, left := len(n.req.eligible(n.hosts)), len(n.req.eligible(rest.Hosts))
+	if n.forgiving = float64(all-left) >= n.req.BlacklistLimit*float64(all) || n.req.possible(rest) != nil; n.forgiving {
+		n.say(Decided, "ignoring the blacklist: with %s it covers %d of %s", host, all-left, Count(all, "host"))
 	} else {
-		n.say(Decided, "ignoring the blacklist: with %s it covers %.0f%% of the hosts or more", host, 100*n.req.BlacklistLimit)
+		n.say(Noticed, "avoiding %s, where %s failed", host, Count(n.req.HostFailures, "container"))
 	}
 }
 
-// blacklisted is false for every host once too many have failed: then the fault is unlikely to be theirs.
 func (n *Negotiator) blacklisted(host string) bool {
-	if n.failures[host] < max(n.req.HostFailures, 1) {
-		return false
-	}
-	listed := 0
-	for _, count := range n.failures {
-		if count >= n.req.HostFailures {
-			listed++
-		}
-	}
-	return float64(listed) < n.req.BlacklistLimit*float64(len(n.hosts))
+	return !n.forgiving && n.failures[host] >= max(n.req.HostFailures, 1)
 }

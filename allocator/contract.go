@@ -115,8 +115,7 @@ type Plan struct {
 type News struct {
 	Granted    []Container
 	Ended      []Ending
-	Preempting []string // containers that will be taken soon
-	LostHosts  []string
+	Preempting []string   // containers that will be taken soon
 	Hosts      []Host     // a fresh view of the cluster, or nil
 	Headroom   *Resources // what the job could still get, if the manager says
 	Diagnosis  string     // why the job waits, in the manager's words

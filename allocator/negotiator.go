@@ -25,16 +25,17 @@ type Negotiator struct {
 	headroom *Resources
 	why      string // the manager's diagnosis
 
-	failures map[string]int
-	lastFail string
-	sent     map[askKey]Ask
-	stale    bool // the manager's table no longer matches sent
-	avoided  map[string]bool
-	plan     Plan
-	changes  []Change
-	tally    tally
-	grants int
-	logged   string
+	failures  map[string]int
+	forgiving bool // the blacklist is ignored
+	lastFail  string
+	sent      map[askKey]Ask
+	stale     bool // the manager's table no longer matches sent
+	avoided   map[string]bool
+	plan      Plan
+	changes   []Change
+	tally     tally
+	grants    int
+	logged    string
 
 	gang
 }
@@ -150,13 +151,6 @@ func (n *Negotiator) Observe(news News, now time.Time) {
 		n.plan.Release = slices.DeleteFunc(n.plan.Release, func(id string) bool { return id == e.ID })
 		delete(n.gone, e.ID)
 	}
-	for _, host := range news.LostHosts {
-		for _, id := range n.heldIDs() {
-			if n.held[id].Host == host {
-				n.Fail(Ending{id, HostLost, "the manager can no longer use the host"}, now)
-			}
-		}
-	}
 	for _, id := range news.Preempting {
 		if c := n.held[id]; c != nil && !n.warned[id] {
 			n.warned[id] = true
@@ -255,7 +249,7 @@ func (n *Negotiator) Fail(e Ending, now time.Time) {
 	if c == nil {
 		return
 	}
-	if acquired, needed := n.Progress(); acquired == needed {
+	if n.hasMinimum() {
 		n.since = now
 	}
 	n.progressed = now

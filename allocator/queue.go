@@ -61,15 +61,15 @@ type Decision struct {
 
 type run struct {
 	Run
-	class       string
-	arrival     int
-	born        float64 // the virtual time of its arrival
-	finish      float64 // the virtual time at which equal sharing would finish it
-	started     time.Time
-	served      time.Duration // before the latest start or resume
-	suspendedOn []Slot
-	training    bool
-	dying       bool
+	class           string
+	arrival         int
+	born            float64 // the virtual time of its arrival
+	finish          float64 // the virtual time at which equal sharing would finish it
+	started         time.Time
+	served          time.Duration // before the latest start or resume
+	suspendedOn     []Slot
+	training        bool
+	dying, finished bool
 }
 
 // A Queue decides which of a job's steps run, and in which slots.
@@ -147,12 +147,13 @@ func (q *Queue) Finish(id string, succeeded bool, now time.Time) {
 		}
 		delete(q.running, id)
 		q.room.Free(id)
-	case slices.Contains(q.waiting, r):
+	case r != nil && !r.finished:
 		q.room.park(r, -1)
-		q.waiting = slices.DeleteFunc(q.waiting, func(w *run) bool { return w == r })
+		q.unsorted = true // which takes it out of line
 	default:
 		return
 	}
+	r.finished = true
 	q.demand -= r.width()
 }
 
@@ -181,10 +182,27 @@ func (q *Queue) Plan(now time.Time) (decisions []Decision) {
 			break
 		}
 	}
+	// With nothing running, only the memory of suspended runs can be in the head's way.
+	for i := 0; len(q.running) == 0 && i < len(q.waiting); i++ {
+		if r := q.waiting[i]; r.suspendedOn != nil && q.room.Take(r.ID) {
+			decisions = append(decisions, q.seat(r, "its memory is in the way of the next step", now))
+		}
+	}
 	return decisions
 }
 
+// dying reports whether a run has been told to make room, and has yet to end.
+func (q *Queue) dying() bool {
+	for _, r := range q.running {
+		if r.dying {
+			return true
+		}
+	}
+	return false
+}
+
 func (q *Queue) sort() {
+	q.waiting = slices.DeleteFunc(q.waiting, func(r *run) bool { return r.finished })
 	for _, r := range q.waiting {
 		if q.policy.BySize {
 			r.finish = r.born + q.size(r, r.served)
@@ -252,14 +270,14 @@ func (q *Queue) makeRoom(head *run, now time.Time) []Decision {
 	} else if action == "" || !q.policy.BySize || !known {
 		return nil
 	}
+	if q.dying() {
+		return nil
+	}
 	trial := q.room.Clone().(*slots)
 	trial.parked = maps.Clone(trial.parked)
 	var victims []*run
 	for _, r := range q.active() {
-		switch {
-		case r.dying:
-			trial.Free(r.ID)
-		case head.Retry && !r.Retry && r.arrival > head.arrival, !head.Retry && q.outranks(head, r, action, now):
+		if head.Retry && !r.Retry && r.arrival > head.arrival || !head.Retry && q.outranks(head, r, action, now) {
 			victims = append(victims, r)
 		}
 	}

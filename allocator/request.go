@@ -157,6 +157,7 @@ func fitSize(size *Resources, terms Terms) (notes []string, err error) {
 func (r Request) possible(terms Terms) error {
 	empty := slices.Clone(terms.Hosts)
 	var down []string
+	has := map[string]int{}
 	for i, h := range empty {
 		empty[i].Used, empty[i].UsedSlots = Resources{}, 0
 		if !h.Usable {
@@ -168,7 +169,10 @@ func (r Request) possible(terms Terms) error {
 			return Errorf(Refused, "no host of this cluster has GPUs to give").Hintf("leave out --gpus-per-rank; in a hostfile, add gpus=N to the hosts that have them")
 		}
 		need := r.Containers(s.Min)
-		placed := r.Place(empty, s.Size, need, nil, terms.IgnoresCPUs)
+		placed := r.Place(empty, s.Size, need, has, terms.IgnoresCPUs)
+		for _, i := range placed {
+			has[empty[i].Name] += r.RanksPerContainer
+		}
 		if len(placed) == need {
 			continue
 		}

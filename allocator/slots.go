@@ -11,7 +11,7 @@ type Slot struct {
 	Container, Host string
 	Index, Shape    int
 	Size            Resources // one rank's share
-	order int
+	order           int
 }
 
 // slots is the Room of a job's steps. A suspended run leaves its slots' CPUs

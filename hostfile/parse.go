@@ -92,8 +92,8 @@ func appendEntries(hosts []Host, list string) ([]Host, error) {
 
 var (
 	loose    = regexp.MustCompile(`\s*([=:])\s*`)
-	hostName = regexp.MustCompile(`^[A-Za-z0-9_][\w.-]{0,252}$`)
-	userName = regexp.MustCompile(`^\w[\w.-]{0,63}$`)
+	hostName = regexp.MustCompile(`^[A-Za-z0-9_][\w.-]*$`)
+	userName = regexp.MustCompile(`^\w[\w.-]*$`)
 	memory   = regexp.MustCompile(`^(\d{1,9})([MGT])(?:I?B)?$`)
 )
 

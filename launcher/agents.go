@@ -29,6 +29,7 @@ type holding struct {
 	agent *agentLink
 	cores []int
 	gpus  []string
+	ranks int // of running steps
 	// vacating is why the container is being emptied for the manager.
 	vacating string
 }
@@ -206,6 +207,7 @@ func (j *job) agentLost(a *agentLink, silent bool) {
 func (j *job) bury(a *agentLink, cause allocator.Cause, why string) {
 	for _, h := range a.holdings {
 		j.negotiator.Fail(allocator.Ending{ID: h.ID, Cause: cause, Why: why}, time.Now())
+		cause = allocator.HostLost // one failure is one mark against the host
 	}
 	j.due = true
 }
@@ -228,7 +230,7 @@ func (j *job) remove(c allocator.Change) {
 			j.note(nil, "lost a container on %s: %s", h.Host, c.Text)
 		}
 		j.explain(a, OutcomeOf(allocator.Errorf(c.Cause, "%s", c.Text)))
-		j.bury(a, allocator.HostLost, c.Text) // the rest of the agent's, at no further blame to the host
+		j.bury(a, allocator.HostLost, c.Text) // the rest of the agent's
 		if a.link != nil {
 			a.link.Close()
 		}
@@ -277,6 +279,10 @@ func (j *job) dismiss(a *agentLink) {
 // An elastic job gives up whichever container costs it the least work.
 func (j *job) vacate(h *holding, why string) {
 	if h == nil {
+		return
+	}
+	if j.size == 0 {
+		j.bury(h.agent, allocator.Preempted, why)
 		return
 	}
 	if j.request.Elastic {

@@ -144,7 +144,7 @@ func (j *job) negotiate(now time.Time) {
 			j.exchange(plan)
 		}
 	}
-	isReady := j.size == 0 && j.outcome == nil && n.Ready(now)
+	isReady := j.size == 0 && j.outcome == nil && j.mourned == 0 && n.Ready(now)
 	j.applyChanges()
 	if isReady {
 		if j.size = len(j.queue.Slots()); j.request.Elastic {

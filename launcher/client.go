@@ -30,8 +30,8 @@ type Update struct {
 	// Data is output for descriptor FD. It is valid until the next call of Next.
 	FD   int
 	Data []byte
-	// WantInput asks for one call of Input.
-	WantInput bool
+	// WantInput asks for one call of Input, from the start of the input if Rewind is set.
+	WantInput, Rewind bool
 	// Env says that the allocation is ready, and holds what the client's command must be given.
 	Env []string
 	// Signal is for that command.

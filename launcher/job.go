@@ -264,6 +264,7 @@ func (j *job) finished() bool {
 }
 
 func (j *job) end() {
+	j.streams.drain()
 	j.diskFault("the record's copy of the output", j.tail.Flush())
 	j.add(nil, record.Event{Kind: record.Ended, Outcome: j.outcome})
 	if err := errors.Join(j.record.Close(), j.streams.close()); err != nil {

@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -44,7 +45,7 @@ type launch struct {
 	barrier   map[string]wire.Text
 	atBarrier int
 	suspended bool
-	urgent    bool // it was stopped from outside, so a stalled reader may not hold it up
+	stopped   *record.Outcome // why, if from outside; then a stalled reader may not hold it up
 	announced bool
 }
 
@@ -104,6 +105,7 @@ func newLaunch(j *job, t *task, slots []allocator.Slot) *launch {
 			next += t.run.Shapes[program].Max
 		}
 		held := j.holdings[slot.Container]
+		held.ranks++
 		h := hosts[slot.Host]
 		if h == nil {
 			h = &host{name: slot.Host, dir: t.step.Dir}
@@ -185,7 +187,7 @@ func (l *launch) run() (o record.Outcome) {
 	} else {
 		o = l.watch()
 	}
-	l.finish()
+	o = l.finish(o)
 	if l.culprit != nil && o.Cause == allocator.ContainerLost {
 		o = fateOf(l.culprit.agent, l.culprit.ranks[0])
 	}
@@ -283,7 +285,7 @@ func (l *launch) handle(e event, now time.Time) {
 			l.culprit = m
 		}
 	case e.stop != nil:
-		l.urgent = true
+		l.stopped = e.stop
 		l.referee.Stop(*e.stop, e.signal, now)
 	case e.signal == syscall.SIGKILL:
 		l.referee.Kill(now)
@@ -322,8 +324,10 @@ func (l *launch) hear(from *member, m wire.Message, now time.Time) {
 }
 
 func (l *launch) broadcast(m wire.Message) {
+	m.Step = l.id
+	frame := wire.Encode(m) // once: a barrier's keys grow with the job
 	for _, member := range l.members {
-		member.send(m)
+		member.agent.link.SendFrame(frame)
 	}
 }
 
@@ -404,35 +408,39 @@ func rankList(ranks []int) string {
 	return strings.Join(parts, ",")
 }
 
-// finish has each agent end all that is left of the launch, and waits for the last output.
-func (l *launch) finish() {
+// finish has each agent end all that is left of the launch, and waits for the
+// last output. A success whose output did not all arrive is none.
+func (l *launch) finish(o record.Outcome) record.Outcome {
 	l.broadcast(wire.Message{Kind: wire.Finish})
 	left := len(slices.DeleteFunc(slices.Clone(l.members), func(m *member) bool { return m.done }))
 	l.output.touch()
 	ticks := time.NewTicker(time.Second)
 	defer ticks.Stop()
-	var written <-chan struct{}
-	for {
-		if left == 0 && written == nil {
-			written = l.output.close()
+	for closing := false; ; {
+		if left == 0 && !closing {
+			closing = true
+			l.output.close()
+		}
+		var written <-chan struct{}
+		if closing {
+			written = l.output.done
 		}
 		select {
 		case <-written:
-			return
+			return o
 		case <-l.inbox.Ready():
 			for _, e := range l.inbox.Take() {
-				m := e.from
-				if e.lost != nil {
-					m = l.memberOf(e)
-				}
-				if l.urgent = l.urgent || e.stop != nil; m != nil && !m.done && (e.lost != nil || e.message.Kind == wire.Finished) {
-					m.done = true
-					left--
+				l.stopped = cmp.Or(l.stopped, e.stop)
+				if m := cmp.Or(e.from, l.memberOf(e)); m != nil && !m.done && (e.lost != nil || e.message.Kind == wire.Finished) {
+					if m.done, left = true, left-1; e.lost != nil && o.Cause == "" {
+						o, l.culprit = unexplained, m
+					}
 				}
 			}
 		case <-ticks.C:
-			if l.urgent && l.output.stalledFor() > 2*time.Second {
+			if l.stopped != nil && l.output.stalledFor() > 2*time.Second {
 				l.output.abandon()
+				o = cmp.Or(o, *l.stopped)
 			} else if left > 0 && time.Since(l.output.lastHeard()) > l.job.spec.StartTimeout {
 				stuck := l.members[slices.IndexFunc(l.members, func(m *member) bool { return !m.done })]
 				l.job.note(l.task, "host %s has not finished cleaning up; a process there may be stuck in the kernel", stuck.host.name)

@@ -90,15 +90,17 @@ func (o *output) receive(m *member, message wire.Message) {
 
 func (o *output) say(words []byte) { o.pieces.Put(piece{rank: mpirunRank, fd: 2, data: words}) }
 
-func (o *output) close() <-chan struct{} {
-	o.pieces.Put(piece{})
-	return o.done
-}
+func (o *output) close() { o.pieces.Put(piece{}) }
 
 // abandon drops the rest of the output, so that the agents can finish.
 func (o *output) abandon() {
 	o.end.Do(func() {
 		close(o.done)
+		o.blockedSince.Store(0)
+		o.touch()
+		if p := o.launch.task.order.peer; p != nil && p != o.launch.job.owner {
+			p.hangUp() // its Done would wait behind the output
+		}
 		o.launch.broadcast(wire.Message{Kind: wire.Credit, Code: 1 << 40})
 	})
 }
@@ -223,27 +225,4 @@ func createLog(path string, flag int) (*os.File, error) {
 		}
 	}
 	return f, err
-}
-
-// feed passes the client's input to rank 0, a piece at a time.
-func (l *launch) feed(m *member, from *peer) {
-	stream, err := m.agent.link.OpenStream(wire.Stream{Kind: wire.StdinStream, Step: l.id})
-	if err != nil {
-		return
-	}
-	defer stream.Close()
-	for {
-		from.outbox.Put(Update{WantInput: true})
-		select {
-		case data, ok := <-from.input:
-			if !ok {
-				return
-			}
-			if _, err := stream.Write(data); err != nil {
-				return
-			}
-		case <-l.output.done:
-			return
-		}
-	}
 }

@@ -19,7 +19,7 @@ const lostClientGrace = 5 * time.Second
 type peer struct {
 	conn    *net.UnixConn
 	outbox  *mailbox.Box[Update]
-	input   chan []byte // closed at the end of the input
+	input   input
 	gone    chan struct{}
 	mu      sync.Mutex
 	encoder *gob.Encoder
@@ -29,7 +29,7 @@ type peer struct {
 }
 
 func newPeer(conn *net.UnixConn) *peer {
-	p := &peer{conn: conn, outbox: mailbox.New[Update](), input: make(chan []byte, 8), gone: make(chan struct{}), encoder: gob.NewEncoder(conn)}
+	p := &peer{conn: conn, outbox: mailbox.New[Update](), input: input{pieces: make(chan []byte, 1)}, gone: make(chan struct{}), encoder: gob.NewEncoder(conn)}
 	_ = conn.SetWriteBuffer(1 << 20)
 	go func() {
 		defer close(p.gone)
@@ -86,7 +86,7 @@ func (j *job) accept(listener *net.UnixListener) {
 
 func (j *job) serve(p *peer) {
 	defer p.conn.Close()
-	for decoder, inputOpen := gob.NewDecoder(p.conn), true; ; {
+	for decoder := gob.NewDecoder(p.conn); ; {
 		var r request
 		if decoder.Decode(&r) != nil {
 			p.outbox.Put(Update{Done: true})
@@ -94,11 +94,9 @@ func (j *job) serve(p *peer) {
 			return
 		}
 		switch {
-		case r.Input != nil && inputOpen:
-			p.input <- r.Input
-		case r.InputEnd && inputOpen:
-			close(p.input)
-			inputOpen = false
+		case r.Input != nil || r.InputEnd:
+			p.input.spent.CompareAndSwap(false, r.Input != nil)
+			p.input.pieces <- r.Input
 		case r.Order != nil:
 			j.post(func() { p.order = j.submit(r.Order, p) })
 		case r.Exited:

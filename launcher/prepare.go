@@ -40,7 +40,7 @@ var userName = sync.OnceValue(func() string {
 	if u, err := user.LookupId(strconv.Itoa(os.Getuid())); err == nil {
 		return u.Username
 	}
-	return os.Getenv("USER")
+	return os.Getenv("USER") // one that only the site's directory knows
 })
 
 // prepare finds out all that can go wrong before a rank has started.
@@ -55,7 +55,9 @@ func (l *launch) prepare() (err error) {
 	envs := map[bool][]string{}
 	for _, h := range l.hosts {
 		hello := h.members[0].agent.hello
-		h.own = hello.UID == os.Getuid() || hello.User != "" && hello.User == userName()
+		if h.own = hello.User == userName(); hello.User == "" { // ids may differ between hosts, so names come first
+			h.own = hello.UID == os.Getuid()
+		}
 		if envs[h.own] == nil {
 			var withheld []string
 			if envs[h.own], withheld = environ.Select(l.task.order.Env, l.step.Env, h.own); len(withheld) > 0 {

@@ -143,7 +143,10 @@ func sweep(spec Spec, open Opener, status int) (err error) {
 		if status != sweepStatus { // agents on this host are removing their folders
 			parent.Linger(2 * time.Second)
 		}
-		parent.Close()
+		parent.KillOrphans(func(pid int) bool { // but for a job that the script submitted
+			args := proc.Arguments(pid)
+			return len(args) < 3 || args[len(args)-2] != "launcher"
+		}, sweepLimit)
 	}
 	if status != sweepStatus {
 		w, errRecord := spec.Records.Append(spec.Job.ID, func(record.Event) {})

@@ -3,7 +3,6 @@ package launcher
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -45,13 +44,18 @@ func (j *job) startScript() error {
 	}
 	argv := append(append(Interpreter(j.spec.Script.Text), path), j.spec.Script.Args...)
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Env, cmd.SysProcAttr, cmd.WaitDelay = append(os.Environ(), env...), &syscall.SysProcAttr{Setpgid: true}, time.Second
-	if cmd.Stdout = (scriptOutput{j, 1}); j.spec.Error == "" {
-		cmd.Stderr = cmd.Stdout // one pipe keeps their order
-	} else {
-		cmd.Stderr = scriptOutput{j, 2}
+	cmd.Env, cmd.SysProcAttr = append(os.Environ(), env...), &syscall.SysProcAttr{Setpgid: true}
+	out, err := j.scriptPipe(1)
+	errs := out // one pipe keeps their order
+	defer out.Close()
+	if err == nil && j.spec.Error != "" {
+		errs, err = j.scriptPipe(2)
+		defer errs.Close()
 	}
-	if err := cmd.Start(); err != nil {
+	if cmd.Stdout, cmd.Stderr = out, errs; err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
 		return Fail(record.Outcome{Code: 126, Cause: record.NotRunnable, Reason: "the script could not be started: " + err.Error()})
 	}
 	j.signalScript = func(sig syscall.Signal) { SignalTree(cmd.Process, sig) }
@@ -85,21 +89,46 @@ func (j *job) scriptExited(status syscall.WaitStatus) {
 	j.stop(o, syscall.SIGTERM)
 }
 
-type scriptOutput struct {
-	job *job
-	fd  int
+// scriptPipe copies one of the script's streams until the job ends. That may
+// be well after the script has: its steps print through it during their grace.
+func (j *job) scriptPipe(fd int) (*os.File, error) {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	j.streams.copying.Go(func() {
+		defer r.Close()
+		for buf := make([]byte, 64<<10); ; {
+			n, err := r.Read(buf)
+			if err != nil {
+				return
+			}
+			j.tail.Add(0, record.ScriptRank, fd, buf[:n])
+			j.diskFault("the job's output", j.streams.write(fd, buf[:n]))
+		}
+	})
+	j.streams.pipes = append(j.streams.pipes, r)
+	return w, nil
 }
 
-func (s scriptOutput) Write(data []byte) (int, error) {
-	s.job.tail.Add(0, record.ScriptRank, s.fd, data)
-	s.job.diskFault("the job's output", s.job.streams.write(s.fd, data))
-	return len(data), nil
+// drain waits for the last of the script's output, but not for a child that it left behind.
+func (f *jobFiles) drain() {
+	if f == nil {
+		return
+	}
+	for _, pipe := range f.pipes {
+		_ = pipe.SetReadDeadline(time.Now().Add(time.Second))
+	}
+	f.copying.Wait()
 }
 
 // jobFiles are the output and error files of a detached job. A nil one is none.
 type jobFiles struct {
 	mu    sync.Mutex
 	files [3]*os.File
+
+	pipes   []*os.File
+	copying sync.WaitGroup
 }
 
 func openJobFiles(j *job) (f *jobFiles, err error) {
@@ -127,7 +156,7 @@ func (f *jobFiles) tell(e record.Event) {
 	var text strings.Builder
 	say := func(kind, words string) {
 		if words != "" {
-			_, _ = io.WriteString(&text, "mpiyarn: "+kind+record.Printable(words)+"\n")
+			text.WriteString("mpiyarn: " + kind + record.Printable(words) + "\n")
 		}
 	}
 	switch {

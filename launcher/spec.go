@@ -69,8 +69,9 @@ type Order struct {
 	Batch bool
 	// Skipped holds the Keys of steps that were left out because they succeeded before.
 	Skipped []string
-	// Terminal and Stdin describe the client's streams.
-	Terminal, Stdin bool
+	// Terminal is set if the client's output is one, and Stdin if rank 0 gets its input.
+	// Rewinds is set if that is a file, and Piped if it can be read only once.
+	Terminal, Stdin, Rewinds, Piped bool
 }
 
 // A Program is one command of a step's world.

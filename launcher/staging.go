@@ -211,6 +211,23 @@ func (l *launch) carry(to stage.Folder, c Cargo) error {
 	return to.Put(l.ctx, c.Source, c.Name)
 }
 
+// untilStalled returns a context that ends when nothing has moved for the limit.
+func untilStalled(moved *atomic.Int64, limit time.Duration) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	go func() {
+		for last := int64(-1); last != moved.Load(); {
+			last = moved.Load()
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(limit):
+			}
+		}
+		cancel(fmt.Errorf("nothing moved for %s", limit))
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
 func (l *launch) resultsDir() string {
 	return filepath.Join(l.task.order.Dir, "mpiyarn-"+l.job.spec.Job.ID+".files")
 }
@@ -227,9 +244,11 @@ func (l *launch) bringBack(o record.Outcome) record.Outcome {
 			o = OutcomeOf(err)
 		}
 	}
+	ctx, cancel := untilStalled(moved, l.job.spec.StartTimeout)
+	defer cancel()
 	var total atomic.Int64
 	collect := func(h *host, from stage.Folder, patterns []string) error {
-		files, left, err := from.Collect(context.Background(), filepath.Join(l.resultsDir(), h.name), patterns, l.step.FetchLimit)
+		files, left, err := from.Collect(ctx, filepath.Join(l.resultsDir(), h.name), patterns, l.step.FetchLimit)
 		if total.Add(int64(files)); left.Files > 0 {
 			l.job.note(l.task, "left %s of %d MiB on host %s, such as %s, to stay within --fetch-limit; they are removed when the job ends",
 				allocator.Count(left.Files, "file"), left.Bytes>>20, h.name, left.First)
@@ -245,7 +264,7 @@ func (l *launch) bringBack(o record.Outcome) record.Outcome {
 			if o.Cause != "" && len(l.step.Outputs) > 0 {
 				_ = collect(h, data, nil)
 			}
-			_ = data.Remove(context.Background())
+			_ = data.Remove(ctx)
 		}
 		if f := h.folder; f != nil {
 			f.mu.Lock()

@@ -97,6 +97,9 @@ func neverFits(step *Step, req allocator.Request, size int) error {
 			return refuse(step, "asks for %s a rank, and the job's slots have %s", s.PerRank, req.Shapes[0].PerRank)
 		}
 	}
+	if most := step.MaxRanksPerHost; req.Elastic && most > 0 && most < ranks && most < cmp.Or(req.MaxRanksPerHost, size) {
+		return refuse(step, "has --max-ranks-per-host %d, and a job that grows packs its containers unless it has that flag too", most)
+	}
 	if ranks > size {
 		return refuse(step, "needs %d slots, and the job has %d", ranks, size)
 	}
@@ -201,7 +204,7 @@ func (j *job) schedule(now time.Time) {
 		}
 	}
 	j.vacated = slices.DeleteFunc(j.vacated, func(h *holding) bool {
-		if j.inUse(h) {
+		if h.ranks > 0 {
 			return false
 		}
 		j.negotiator.Fail(allocator.Ending{ID: h.ID, Cause: allocator.Preempted, Why: h.vacating}, now)
@@ -225,19 +228,10 @@ func (j *job) follow(demand int) {
 	for _, slot := range slices.Backward(j.queue.Slots()) {
 		h := j.holdings[slot.Container]
 		// Steps in the host's other containers may be working in this agent's folder.
-		if !j.inUse(h) && (len(j.onHost[h.Host]) == 1 || len(h.agent.holdings) > 1 || !h.agent.hasFolders()) {
+		if h.ranks == 0 && (len(j.onHost[h.Host]) == 1 || len(h.agent.holdings) > 1 || !h.agent.hasFolders()) {
 			j.negotiator.Release(h.ID)
 		}
 	}
-}
-
-func (j *job) inUse(h *holding) bool {
-	for t := range j.launches {
-		if t.launch.rankIn(h) >= 0 {
-			return true
-		}
-	}
-	return false
 }
 
 func (j *job) start(t *task, slots []allocator.Slot) {
@@ -293,11 +287,18 @@ func (j *job) stopTask(t *task, why record.Outcome, sig syscall.Signal) {
 }
 
 func (j *job) launchEnded(t *task, o record.Outcome) {
+	for _, s := range t.launch.seats {
+		s.holding.ranks--
+	}
 	t.launch, t.pausedByQueue = nil, false
 	delete(j.launches, t)
 	t.alarm.pause()
 	j.queue.Finish(t.run.ID, o.Cause == "", time.Now())
-	if !t.runsAgain(o) {
+	again := t.runsAgain(o)
+	if again && t.order.Piped && t.order.peer.input.spent.Load() {
+		again, o.Hint = false, "it is not tried again, because its input came from a pipe; redirect that from a file"
+	}
+	if !again {
 		j.taskEnded(t, o)
 		return
 	}
@@ -329,7 +330,7 @@ func (j *job) taskEnded(t *task, result record.Outcome) {
 	if result.Hint == retryHint && t.step.Retries > 0 {
 		result.Hint = ""
 	}
-	t.status.Outcome = &result
+	t.status.Outcome = new(result)
 	j.stepEnters(t, result.State())
 	o := t.order
 	if result.Cause != "" {
@@ -352,7 +353,10 @@ func (j *job) orderEnded(o *order, result record.Outcome) {
 		o.peer.outbox.Put(Update{Done: true, Outcome: result})
 		go func() {
 			<-o.peer.gone
-			j.post(func() { delete(j.clients, o.peer) })
+			j.post(func() { // a script may run very many steps
+				delete(j.clients, o.peer)
+				o.peer, o.Env = nil, nil
+			})
 		}()
 		return
 	}

@@ -111,11 +111,11 @@ func (w World) Command(hostfilePath, ssh string, placeholder []string) []string 
 	}
 	switch {
 	case w.Mpirun.Family == OpenMPI:
-		mapper := "slot"
-		if len(w.Parts) > 1 {
-			mapper = "seq"
+		hostfileFlag, mapper := "--hostfile", "slot"
+		if len(w.Parts) > 1 { // --hostfile would be for the first program alone
+			hostfileFlag, mapper = "--default-hostfile", "seq"
 		}
-		argv = append(argv, "--allow-run-as-root", "--hostfile", hostfilePath, "--map-by", mapper+":OVERSUBSCRIBE", "--bind-to", "none", "--leave-session-attached", "--stdin", "none")
+		argv = append(argv, "--allow-run-as-root", hostfileFlag, hostfilePath, "--map-by", mapper+":OVERSUBSCRIBE", "--bind-to", "none", "--leave-session-attached", "--stdin", "none")
 		flag, launcher, network := "--mca", "rsh", "oob_tcp_if_"
 		if w.Mpirun.major() >= 5 {
 			flag, launcher, network = "--prtemca", "ssh", "prte_if_"
@@ -124,13 +124,17 @@ func (w World) Command(hostfilePath, ssh string, placeholder []string) []string 
 		}
 		plm := "plm_" + launcher
 		param(flag, "plm", launcher, plm+"_agent", ssh, plm+"_no_tree_spawn", "1", plm+"_num_concurrent", hosts)
-		if len(w.Subnets) > 0 && !w.chose(network+"exclude", "oob_tcp_if_include", "oob_tcp_if_exclude") {
+		onLoopback := strings.HasPrefix(w.Head, "127.") && w.Mpirun.major() >= 5 // which takes that only if there is nothing else
+		if len(w.Subnets) > 0 && !onLoopback && !w.chose(network+"exclude", "oob_tcp_if_include", "oob_tcp_if_exclude") {
 			param(flag, network+"include", strings.Join(w.Subnets, ","))
 		}
 	case w.Mpirun.Family == Intel:
 		argv = append(argv, "-bootstrap", "ssh", "-bootstrap-exec", ssh, "-machinefile", hostfilePath, "-branch-count", "0")
 	default:
 		argv = append(argv, "-launcher", "ssh", "-launcher-exec", ssh, "-f", hostfilePath)
+		if !w.chose("-bind-to", "-map-by", "-topolib") { // or MPICH 5 writes the topology to /tmp, where it stays if we end it
+			argv = append(argv, "-topolib", "none")
+		}
 	}
 	if w.Family.SpeaksPMI() && w.Head != "" && !w.chose("-iface", "-localhost", "HYDRA_IFACE", "I_MPI_HYDRA_IFACE") {
 		argv = append(argv, "-localhost", w.Head)

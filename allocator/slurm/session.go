@@ -75,10 +75,16 @@ func (b *Backend) Open(ctx context.Context, job allocator.Job) (_ allocator.Sess
 
 func (s *session) sallocArgs() []string {
 	req := s.job.Request
-	size := largest(req)
+	size := allocator.Resources{}.Plus(req.RanksPerContainer, largest(req))
 	least, most := req.Ranks()
-	free := len(req.Place(slices.Clone(s.hosts), req.Shapes[0].Size, req.Containers(most), nil, false)) * req.RanksPerContainer
-	tasks := req.Containers(max(least, min(most, free))) * req.RanksPerContainer
+	free := len(req.Place(slices.Clone(s.hosts), req.Shapes[0].Size, req.Containers(most), nil, false))
+	tasks := 0 // one for each container
+	for _, shape := range req.Shapes {
+		tasks += req.Containers(shape.Min)
+	}
+	if least < most {
+		tasks = max(tasks, free)
+	}
 	var excluded []string
 	for _, h := range s.hosts {
 		if !req.Allows(h) {
@@ -87,7 +93,7 @@ func (s *session) sallocArgs() []string {
 	}
 	args := []string{"--no-bell", "--distribution=block"}
 	for _, flag := range [][2]any{
-		{"ntasks", tasks}, {"cpus-per-task", size.CPUs}, {"gpus-per-task", size.GPUs}, {"ntasks-per-node", min(req.MaxRanksPerHost, tasks)},
+		{"ntasks", tasks}, {"cpus-per-task", size.CPUs}, {"gpus-per-task", size.GPUs}, {"ntasks-per-node", min(req.MaxRanksPerHost/req.RanksPerContainer, tasks)},
 		{"mem-per-cpu", (size.MemoryMiB + int64(size.CPUs) - 1) / int64(size.CPUs)}, {"time", int(math.Ceil(req.Time.Minutes()))},
 		{"job-name", req.Name}, {"partition", req.Queue}, {"account", req.Account}, {"priority", req.Priority},
 		{"constraint", req.NodeLabel}, {"exclude", strings.Join(excluded, ",")}, {"comment", s.handle},
@@ -126,6 +132,9 @@ func (s *session) await(ctx context.Context) error {
 			hosts, err := allocatedHosts(func(name string) string { return env[name] }, 1)
 			if err != nil {
 				return err
+			}
+			for i := range hosts {
+				hosts[i].Slots *= s.job.Request.RanksPerContainer
 			}
 			return s.settle(parts[0], hosts)
 		}
@@ -190,7 +199,7 @@ func (s *session) Exchange(ctx context.Context, plan allocator.Plan) (news alloc
 			news.Ended = append(news.Ended, allocator.Ending{ID: id})
 		}
 	}
-	news.Granted = s.grant()
+	news.Granted, news.Hosts = s.grant(), slices.Clone(s.slots)
 	return news, nil
 }
 
@@ -199,14 +208,17 @@ func (s *session) grant() (granted []allocator.Container) {
 	req := s.job.Request
 	has := map[string]int{}
 	for _, ask := range s.asks.Asks() {
-		for _, h := range s.slots {
-			has[h.Name] = h.UsedSlots
+		for i, h := range s.slots {
+			has[h.Name], s.slots[i].Usable = h.UsedSlots, h.Slots > 0 && !s.asks.Avoids(h.Name)
 		}
 		for _, i := range req.Place(s.slots, allocator.Resources{}, ask.Count, has, true) {
 			s.serial++
 			c := allocator.Container{ID: fmt.Sprint(s.id, ".", s.serial), Host: s.slots[i].Name, Agent: s.slots[i].Name, Priority: ask.Priority, Size: ask.Size}
 			s.held[c.ID], granted = i, append(granted, c)
 			s.asks.Granted(c)
+		}
+		for i, h := range s.slots {
+			s.slots[i].Usable = h.Slots > 0
 		}
 	}
 	return granted

@@ -311,8 +311,12 @@ func (s *session) digest(reply *pb.AllocateResponse, news *allocator.News) {
 		delete(s.containers, containerName(status.GetContainerId()))
 	}
 	for _, node := range reply.GetUpdatedNodes() {
-		if state := node.GetNodeState(); state > pb.NodeRunning && state != pb.NodeDecommissioning {
-			news.LostHosts = append(news.LostHosts, node.GetNodeId().GetHost())
+		state := node.GetNodeState()
+		for id, c := range s.containers {
+			// By port too: a NodeManager that has restarted is another node on the same host.
+			if state > pb.NodeRunning && state != pb.NodeDecommissioning && proto.Equal(c.GetNodeId(), node.GetNodeId()) {
+				news.Ended = append(news.Ended, allocator.Ending{ID: id, Cause: allocator.HostLost, Why: "YARN reports it as " + pb.NodeStates[state]})
+			}
 		}
 		s.surveyed = time.Time{}
 	}

@@ -3,6 +3,7 @@ package command
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -72,9 +73,13 @@ func (a *attachment) follow(signals <-chan os.Signal) error {
 				continue
 			}
 			a.client.Signal(sig)
-			if suspended = sig == syscall.SIGTSTP; suspended {
+			switch sig {
+			case syscall.SIGTSTP:
+				suspended = true
 				_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
-			} else if sig == syscall.SIGINT || sig == syscall.SIGTERM || sig == syscall.SIGHUP {
+			case syscall.SIGCONT:
+				suspended = false
+			case syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT:
 				stalled = time.After(time.Second)
 			}
 		}
@@ -84,6 +89,7 @@ func (a *attachment) follow(signals <-chan os.Signal) error {
 func (a *attachment) receive() error {
 	var lost error
 	input := make([]byte, 256<<10)
+	start, _ := os.Stdin.Seek(0, io.SeekCurrent)
 	for p := a.progress; ; {
 		u, err := a.client.Next()
 		switch {
@@ -108,6 +114,9 @@ func (a *attachment) receive() error {
 				p.Console.Sayf("%v; the job goes on", lost)
 			}
 		case u.WantInput:
+			if u.Rewind {
+				_, _ = os.Stdin.Seek(start, io.SeekStart)
+			}
 			go func() { a.client.Input(input[:readInput(input)]) }()
 		case u.Env != nil:
 			p.Console.Clear()

@@ -2,6 +2,7 @@ package command
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
@@ -20,6 +21,9 @@ func run(c *call) error {
 		return err
 	}
 	order.Stdin, order.Terminal = true, term.IsTerminal(1)
+	if info, err := os.Stdin.Stat(); err == nil {
+		order.Rewinds, order.Piped = info.Mode().IsRegular(), info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0
+	}
 	if inside {
 		return c.attachSteps(order, c.progress())
 	}

@@ -111,6 +111,7 @@ func chooseFolders() string {
 func (a *agent) sweep() {
 	a.ending.Store(true)
 	a.parent.Close()
+	removeSegments()
 	a.mu.Lock() // for good: no folder may be made after this
 	removeAll(a.dir)
 	removeAll(a.shm)

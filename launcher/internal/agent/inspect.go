@@ -14,7 +14,7 @@ import (
 
 // inspect says whether this host can use the folder, has the programs, and which MPI it would use.
 func (a *agent) inspect(q *wire.Inquiry) *wire.Answer {
-	dir, env := string(q.Dir), environ.Merge(environ.WithoutManager(a.hostEnv), q.Env)
+	dir, env := string(q.Dir), environ.Merge(environ.WithoutManager(a.hostEnv), []string{"HOME=" + a.dir}, q.Env) // Open MPI 5 needs a home
 	answer := &wire.Answer{}
 	err := unix.Access(dir+"/.", unix.X_OK)
 	if answer.Readable = err == nil; answer.Readable && q.Writable {

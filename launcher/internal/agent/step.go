@@ -194,6 +194,9 @@ func (s *step) finish() {
 	for _, c := range s.closers {
 		c.Close()
 	}
+	if s.setup != nil && s.setup.Finding.Family.SpeaksPMI() {
+		removeSegments()
+	}
 	if s.setup != nil {
 		_ = os.Remove(s.dir + ".hosts")
 		removeAll(s.dir)

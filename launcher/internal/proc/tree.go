@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -30,15 +31,19 @@ func statField(pid, field int) int {
 	return n
 }
 
+func everyProcess() (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
 func childrenOf(pid int) (children []int) {
 	if _, err := os.Stat("/proc/thread-self/children"); err != nil { // a kernel without CONFIG_PROC_CHILDREN
-		all, _ := os.ReadDir("/proc")
-		for _, entry := range all {
-			if n, err := strconv.Atoi(entry.Name()); err == nil && statField(n, statParent) == pid {
-				children = append(children, n)
-			}
-		}
-		return children
+		return slices.DeleteFunc(everyProcess(), func(other int) bool { return statField(other, statParent) != pid })
 	}
 	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
 	for _, thread := range threads {
@@ -108,8 +113,13 @@ func PrivateMiB(pid int) int64 {
 }
 
 // Environ returns the variables that a process was started with.
-func Environ(pid int) []string {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+func Environ(pid int) []string { return words(pid, "environ") }
+
+// Arguments returns a process's command line.
+func Arguments(pid int) []string { return words(pid, "cmdline") }
+
+func words(pid int, file string) []string {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
 	return strings.FieldsFunc(string(text), func(r rune) bool { return r == 0 })
 }
 
@@ -122,6 +132,19 @@ func MappedFiles(pid int) (paths []string) {
 		}
 	}
 	return slices.Compact(paths)
+}
+
+// FilesInUse returns what the processes that we may look at have open or mapped.
+func FilesInUse() (paths []string) {
+	for _, pid := range everyProcess() {
+		links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+		for _, link := range links {
+			path, _ := os.Readlink(link)
+			paths = append(paths, path)
+		}
+		paths = append(paths, MappedFiles(pid)...) // second, since a file is mapped before it is closed
+	}
+	return paths
 }
 
 // Cores returns the CPUs that this process may use, one thread of every core before any core's second.

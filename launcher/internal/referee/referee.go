@@ -298,7 +298,7 @@ func (r *Referee) helperExited(role int, exit wire.Exit, host string, now time.T
 	switch {
 	case exit.Started && exit.Code == 0 && exit.Signal == 0 && (finished || role == wire.DaemonRank):
 	case finished && (r.Finding.Family.SpeaksPMI() || role == wire.DaemonRank): // we saw every rank finalize, or mpirun will tell
-	case r.firmness <= doubt && r.outcome.Cause == "" && (exit.Signal == syscall.SIGKILL || !exit.Started || r.waiting > 0 && r.firmness == none):
+	case r.firmness <= doubt && (exit.Signal == syscall.SIGKILL || !exit.Started || r.waiting > 0 && r.firmness == none):
 		r.find(r.helperOutcome(role, exit, host), sure, -1, syscall.SIGTERM, now)
 	default:
 		r.suspect(now)

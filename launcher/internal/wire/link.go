@@ -35,7 +35,7 @@ type Link struct {
 	conn    ssh.Conn
 	in      *bufio.Reader
 	out     io.Writer
-	outbox  *mailbox.Box[*Message]
+	outbox  *mailbox.Box[Frame]
 	missed  atomic.Int32
 	silent  atomic.Bool
 	closed  chan struct{}
@@ -43,7 +43,7 @@ type Link struct {
 }
 
 func newLink(conn ssh.Conn, control ssh.Channel, limit time.Duration) *Link {
-	l := &Link{conn: conn, in: bufio.NewReaderSize(control, 512), out: control, outbox: mailbox.New[*Message](), closed: make(chan struct{})}
+	l := &Link{conn: conn, in: bufio.NewReaderSize(control, 512), out: control, outbox: mailbox.New[Frame](), closed: make(chan struct{})}
 	go l.write()
 	// Counting beats, not time, forgives a pause of this process itself.
 	var beat func()
@@ -58,16 +58,32 @@ func newLink(conn ssh.Conn, control ssh.Channel, limit time.Duration) *Link {
 			l.Close()
 			return
 		}
-		l.outbox.Put(nil)
+		l.outbox.Put(beatFrame)
 		time.AfterFunc(limit/beats, beat)
 	}
 	time.AfterFunc(limit/beats, beat)
 	return l
 }
 
-// Send queues a message. It never waits; a failure shows in Receive.
-func (l *Link) Send(m Message) { l.outbox.Put(&m) }
+// A Frame is an encoded message.
+type Frame struct{ head, data []byte }
 
+var beatFrame = Frame{head: make([]byte, 8)}
+
+// Encode takes over the message's Data. A frame without any may be sent on many links.
+func Encode(m Message) Frame {
+	text, _ := json.Marshal(m)
+	head := binary.BigEndian.AppendUint32(make([]byte, 0, 8+len(text)), uint32(len(text)))
+	return Frame{append(binary.BigEndian.AppendUint32(head, uint32(len(m.Data))), text...), m.Data}
+}
+
+// Send queues a message. It never waits; a failure shows in Receive.
+func (l *Link) Send(m Message) { l.SendFrame(Encode(m)) }
+
+// SendFrame is Send for a message that is already encoded.
+func (l *Link) SendFrame(f Frame) { l.outbox.Put(f) }
+
+// write joins small frames into one packet, and copies no large one.
 func (l *Link) write() {
 	for {
 		select {
@@ -76,21 +92,17 @@ func (l *Link) write() {
 		case <-l.outbox.Ready():
 		}
 		var batch []byte
-		for _, m := range l.outbox.Take() {
-			if m == nil {
-				batch = append(batch, make([]byte, 8)...)
-				continue
-			}
-			text, _ := json.Marshal(m)
-			batch = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(batch, uint32(len(text))), uint32(len(m.Data)))
-			if batch = append(batch, text...); len(m.Data) < 4096 {
-				batch = append(batch, m.Data...)
-			} else {
+		for _, f := range l.outbox.Take() {
+			for _, part := range [][]byte{f.head, f.data} {
+				if len(part) < 4096 {
+					batch = append(batch, part...)
+					continue
+				}
 				_, _ = l.out.Write(batch)
-				_, _ = l.out.Write(m.Data)
+				_, _ = l.out.Write(part)
 				batch = batch[:0]
 			}
-			Recycle(m.Data)
+			Recycle(f.data)
 		}
 		if _, err := l.out.Write(batch); err != nil {
 			return // Receive reads what the other end still sent, and then fails

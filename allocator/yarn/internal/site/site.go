@@ -117,7 +117,7 @@ func (c *Config) lookUp(name string) (string, bool) {
 	case !ok && name == "yarn.resourcemanager.hostname":
 		return "0.0.0.0", true
 	default:
-		return p.value, ok
+		return strings.TrimSpace(p.value), ok
 	}
 }
 

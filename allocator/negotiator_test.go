@@ -1,0 +1,212 @@
+package allocator
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	gocmp "github.com/google/go-cmp/cmp"
+	"pgregory.net/rapid"
+)
+
+var update = flag.Bool("update", false, "rewrite the transcripts")
+
+// A stage is a negotiator on hosts a to d, with 4 GiB each, in racks /1 and /2.
+type stage struct {
+	*Negotiator
+	now time.Time
+}
+
+func options(words []string) func(string) string {
+	return func(key string) string {
+		for _, word := range words {
+			if value, ok := strings.CutPrefix(word, key+"="); ok {
+				return value
+			}
+		}
+		return ""
+	}
+}
+
+func number(text string) int { n, _ := strconv.Atoi(text); return n }
+
+func rackOf(host string) string {
+	return map[string]string{"a": "/1", "b": "/1", "c": "/2", "d": "/2"}[host]
+}
+
+func (s *stage) begin(option func(string) string) (notes []string, err error) {
+	list := func(key string) []string {
+		return strings.FieldsFunc(option(key), func(r rune) bool { return r == ',' })
+	}
+	req := Request{
+		RanksPerContainer: number(option("per")), MaxRanksPerHost: number(option("cap")), Prefer: list("prefer"), Require: list("require"), Exclude: list("exclude"),
+		RelaxAfter: 10 * time.Second, HostFailures: 2, BlacklistLimit: 0.33, Elastic: option("elastic") != "",
+		Hold: time.Duration(number(option("hold"))) * time.Second, AcquireTimeout: time.Duration(number(option("timeout"))) * time.Second,
+	}
+	for i, ranks := range list("n") {
+		low, high, _ := strings.Cut(ranks, "-")
+		memory := int64(cmp.Or(number(option("memory")), 1024<<i))
+		req.Shapes = append(req.Shapes, Shape{Min: number(low), Max: number(cmp.Or(high, low)), PerRank: Resources{MemoryMiB: memory, CPUs: 1}})
+	}
+	terms := Terms{Min: Resources{MemoryMiB: 512}, Increment: Resources{MemoryMiB: 512}, Max: Resources{MemoryMiB: 4096}}
+	for _, name := range []string{"a", "b", "c", "d"} {
+		terms.Hosts = append(terms.Hosts, Host{Name: name, Rack: rackOf(name), Usable: true, Capacity: Resources{MemoryMiB: 4096, CPUs: 8}})
+	}
+	if req, notes, err = Fit(req, terms); err == nil {
+		s.Negotiator = NewNegotiator(req, terms, 1, s.now)
+	}
+	return notes, err
+}
+
+// do carries out a line of a transcript, and returns what follows from it.
+func (s *stage) do(words []string) (said []string) {
+	option := options(words)
+	var news News
+	var err error
+	switch words[0] {
+	case "request":
+		if said, err = s.begin(option); err != nil {
+			return []string{"refused: " + err.Error()}
+		}
+	case "grant":
+		for id := range strings.SplitSeq(words[1], ",") {
+			size := Resources{MemoryMiB: int64(cmp.Or(number(option("memory")), 4096)), CPUs: 1}
+			news.Granted = append(news.Granted, Container{ID: id, Host: id[:1], Rack: rackOf(id[:1]), Priority: cmp.Or(number(option("priority")), normalPriority), Size: size})
+		}
+	case "end":
+		news.Ended = []Ending{{words[1], Cause(words[2]), "it ended"}}
+	case "warn":
+		news.Preempting = words[1:]
+	case "resync":
+		news.Resync = true
+	case "full":
+		news.Headroom, news.Diagnosis = &Resources{CPUs: 1}, "the queue is full"
+	case "wait":
+		s.now = s.now.Add(time.Duration(number(words[1])) * time.Second)
+	case "resize":
+		s.Resize(number(words[1]))
+	case "release":
+		s.Release(words[1])
+	}
+	s.Observe(news, s.now)
+	for _, c := range news.Granted {
+		s.Answered(c.ID)
+	}
+	wasLaunched := s.launched
+	ready := s.Ready(s.now)
+	plan, err := s.Plan(s.now)
+	for _, c := range s.Changes() {
+		if !strings.HasPrefix(c.Text, "pending") || option("tally") != "" {
+			said = append(said, strings.Join(strings.Fields(fmt.Sprint([]string{"assigned", "removed", "warned", "", "note:"}[c.Kind], " ", c.Container.ID, " ", c.Cause, " ", c.Text)), " "))
+		}
+	}
+	if err != nil {
+		return append(said, "error: "+err.Error(), "hint: "+err.(*Error).Fix) //nolint:errorlint // it is never wrapped
+	}
+	var asks []string
+	for _, a := range plan.Asks {
+		asks = append(asks, fmt.Sprintf("%d:%s=%d%s", a.Priority, a.Place, a.Count, map[bool]string{false: "(strict)"}[a.Relax]))
+	}
+	for i, list := range [][]string{asks, plan.Release, plan.Avoid, plan.Allow} {
+		if len(list) > 0 {
+			said = append(said, []string{"ask ", "release ", "avoid ", "allow "}[i]+strings.Join(list, " "))
+		}
+	}
+	acquired, needed := s.Progress()
+	return append(said, fmt.Sprintf("%d/%d%s", acquired, needed, map[bool]string{true: " ready"}[ready && !wasLaunched]))
+}
+
+func TestTranscripts(t *testing.T) {
+	path := filepath.Join("testdata", "negotiation.txt")
+	want, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := &stage{now: time.Unix(1e9, 0)}
+	var got strings.Builder
+	for line := range strings.Lines(string(want)) {
+		if !strings.HasPrefix(line, "    ") {
+			got.WriteString(line)
+		}
+		if line[0] >= 'a' {
+			for _, said := range s.do(strings.Fields(line)) {
+				got.WriteString("    " + said + "\n")
+			}
+		}
+	}
+	if *update {
+		_ = os.WriteFile(path, []byte(got.String()), 0o644)
+	} else if diff := gocmp.Diff(string(want), got.String()); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestNoContainerIsLeakedOrUsedTwice(t *testing.T) {
+	_ = flag.Set("rapid.seed", "1")
+	rapid.Check(t, func(t *rapid.T) {
+		s := &stage{now: time.Unix(1e9, 0)}
+		request := rapid.SampledFrom([]string{"n=4 hold=5", "n=5 per=2 cap=4", "n=2,2 exclude=d hold=5", "n=2-6", "n=1-6 elastic=1"}).Draw(t, "request")
+		if _, err := s.begin(options(strings.Fields(request))); err != nil {
+			t.Fatal(err)
+		}
+		var ids []string
+		out, used, inUse := map[string]bool{}, map[string]bool{}, map[string]bool{} // out: the manager counts it as ours
+		for range rapid.IntRange(1, 80).Draw(t, "events") {
+			var news News
+			known := rapid.SampledFrom(append(slices.Clone(ids), "stranger")).Draw(t, "id")
+			switch rapid.IntRange(0, 9).Draw(t, "event") {
+			default:
+				host := rapid.SampledFrom([]string{"a", "b", "c", "d"}).Draw(t, "host")
+				c := Container{ID: fmt.Sprint(len(ids)), Host: host, Priority: rapid.SampledFrom([]int{1, 2, 1001, 1001, 1002, 7}).Draw(t, "priority")}
+				c.Size.MemoryMiB = rapid.SampledFrom([]int64{512, 2048, 4096}).Draw(t, "memory")
+				ids, out[c.ID], news.Granted = append(ids, c.ID), true, []Container{c, c}[:rapid.IntRange(1, 2).Draw(t, "copies")]
+			case 0:
+				news.Ended = []Ending{{ID: known, Cause: rapid.SampledFrom([]Cause{ContainerLost, Preempted}).Draw(t, "cause")}}
+				delete(out, known)
+			case 1:
+				s.Fail(Ending{ID: known, Cause: HostLost}, s.now)
+			case 2:
+				s.now = s.now.Add(4 * time.Second)
+			case 3:
+				news.Resync = true
+			case 4:
+				if s.Answered(known); s.req.Elastic {
+					s.Resize(rapid.IntRange(0, 9).Draw(t, "demand"))
+					s.Release(known)
+				}
+			}
+			s.Observe(news, s.now)
+			s.Ready(s.now)
+			plan, err := s.Plan(s.now)
+			if err != nil {
+				return
+			}
+			for _, c := range s.Changes() {
+				if id := c.Container.ID; c.Kind == Assigned && used[id] {
+					t.Fatalf("%s is used twice", id)
+				} else if c.Kind == Assigned || c.Kind == Removed {
+					used[id], inUse[id] = true, c.Kind == Assigned
+				}
+			}
+			for _, id := range plan.Release {
+				delete(out, id)
+			}
+			for _, id := range ids {
+				if out[id] != inUse[id] {
+					t.Fatalf("%s: the manager counts it as ours: %v; the job uses it: %v", id, out[id], inUse[id])
+				}
+			}
+			_, most := s.req.Ranks()
+			if acquired, needed := s.Progress(); acquired != len(out) || acquired > needed || needed > most {
+				t.Fatalf("acquired %d/%d, with %d out", acquired, needed, len(out))
+			}
+		}
+	})
+}

@@ -1,0 +1,167 @@
+package allocator
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+)
+
+func queueOf(policy Policy, slots int, memoryMiB int64) *Queue {
+	q := NewQueue(policy)
+	for i := range slots {
+		q.AddSlots(Container{ID: fmt.Sprint("c", i), Host: fmt.Sprint("h", i/8), Slots: 1, Order: i}, Resources{CPUs: 1, MemoryMiB: memoryMiB})
+	}
+	return q
+}
+
+func TestQueueRules(t *testing.T) {
+	bySize := func(preempt Action) Policy { return Policy{BySize: true, Preempt: preempt} }
+	// A step is +ID,RANKS,SECONDS[,MiB] with 0 for unknown, !ID,... for a retry, -ID for an end, or a number of seconds to wait.
+	// A run's program is its first letter. The queue plans at each "|".
+	for name, c := range map[string]struct {
+		policy      Policy
+		story, want string
+	}{
+		"arrival order":                   {Policy{}, "+a,3,0 +b,2,0 +c,1,0 | -a |", "start a | start b start c |"},
+		"a limit fills a gap":             {Policy{}, "+a,3,100 +b,4,0 +c,1,200 +d,1,50 |", "start a start d |"},
+		"no gap beside an unknown end":    {Policy{}, "+a,3,0 +b,4,0 +c,1,1 |", "start a |"},
+		"leftover slots are a gap":        {Policy{}, "+a,3,0 +b,3,0 +c,1,999 |", "start a start c |"},
+		"smallest first":                  {bySize(""), "+a,4,100 +b,4,1 | -b |", "start b | start a |"},
+		"a large run ages":                {bySize(""), "+x,4,1 | +a,4,100 200 +b,4,1 -x |", "start x | start a |"},
+		"suspend and resume":              {bySize(Suspend), "+a,4,100,500 | +b,2,1,500 | -b |", "start a | suspend a start b | resume a |"},
+		"no suspension without memory":    {bySize(Suspend), "+a,4,100,600 | +b,2,1,600 |", "start a | |"},
+		"parked memory cannot deadlock":   {bySize(Suspend), "+a,4,100,500 | +b,4,1,500 | +c,4,2 -b |", "start a | suspend a start b | resume a |"},
+		"kill, once":                      {bySize(Kill), "+a,4,100 | +b,2,1 | | -a |", "start a | kill a | | start b |"},
+		"a retry ends the least advanced": {Policy{}, "+a,2,0 +b,1,0 | 5 -a +c,2,0 +d,1,0 | !a,2,0 |", "start a start b | start c start d | kill c |"},
+		"training shares among programs":  {Policy{BySize: true, Training: 0.5}, "+k,2,0.1 +l,2,0.1 +a1,1,0 +a2,1,0 +b1,1,0 |", "start a1 start b1 start k |"},
+		"timed programs are ordered":      {bySize(""), "+a1,4,0 | 9 -a1 +b1,4,0 | 1 -b1 +a2,4,0 +b2,4,0 |", "start a1 | start b1 | start b2 |"},
+	} {
+		q, now, got := queueOf(c.policy, 4, 1000), time.Unix(1e9, 0), []string{}
+		for word := range strings.FieldsSeq(c.story) {
+			parts := append(strings.Split(word[1:], ","), "", "", "")
+			switch span, _ := time.ParseDuration(parts[2] + "s"); word[0] {
+			case '+', '!':
+				shape := Shape{Min: number(parts[1]), Max: number(parts[1]), PerRank: Resources{MemoryMiB: int64(number(parts[3]))}}
+				r := Run{ID: parts[0], Program: parts[0][:1], Shapes: []Shape{shape}, Estimate: span, Retry: word[0] == '!'}
+				if !c.policy.BySize {
+					r.Limit = span
+				}
+				q.Submit(r, now)
+			case '-':
+				q.Finish(parts[0], true, now)
+			case '|':
+				for _, d := range q.Plan(now) {
+					got = append(got, string(d.Action), d.ID)
+				}
+				got = append(got, "|")
+			default:
+				now = now.Add(time.Duration(number(word)) * time.Second)
+			}
+		}
+		if strings.Join(got, " ") != c.want {
+			t.Errorf("%s: got %q, want %q", name, strings.Join(got, " "), c.want)
+		}
+	}
+}
+
+func TestStepsArePacked(t *testing.T) {
+	q, hosts := queueOf(Policy{}, 24, 0), ""
+	for i, r := range []Run{{Shapes: []Shape{{Min: 5, Max: 5}}}, {Shapes: []Shape{{Min: 3, Max: 3}}}, {Shapes: []Shape{{Min: 4, Max: 4}}, MaxRanksPerHost: 2}} {
+		r.ID = fmt.Sprint(i)
+		q.Submit(r, time.Time{})
+	}
+	for _, d := range q.Plan(time.Time{}) {
+		for _, slot := range d.Slots {
+			hosts += slot.Host[1:]
+		}
+		hosts += " "
+	}
+	if hosts != "00000 000 1122 " {
+		t.Errorf("the ranks are on hosts %q", hosts)
+	}
+}
+
+// simulate drives the real queue with 1,500 runs on 32 slots at 70% load. Their times
+// are log-normal with a heavy tail, their widths 1 to 16, and their estimates wrong by up to a factor of two.
+func simulate(t *testing.T, policy Policy, seed uint64) (mean, worst time.Duration) {
+	type job struct {
+		Run
+		arrives, since time.Time
+		whole, left    time.Duration
+	}
+	const slots, count, load = 32, 1500, 0.7
+	random, q, now := rand.New(rand.NewPCG(seed, 0)), queueOf(policy, slots, 0), time.Unix(1e9, 0)
+	jobs, work := make([]*job, count), 0.0
+	for i := range jobs {
+		width, seconds := 1<<random.IntN(5), min(10*math.Exp(2*random.NormFloat64()), 5000)
+		j := &job{whole: time.Duration(seconds * 1e9)}
+		j.Run = Run{ID: fmt.Sprint(i), Shapes: []Shape{{Min: width, Max: width}}, Estimate: time.Duration(seconds * 1e9 * math.Exp2(2*random.Float64()-1))}
+		jobs[i], j.left, work = j, j.whole, work+seconds*float64(width)
+	}
+	at := now
+	for _, j := range jobs {
+		at = at.Add(time.Duration(random.ExpFloat64() * work / slots / load / count * 1e9))
+		j.arrives = at
+	}
+	running := map[int]*job{}
+	for next, done := 0, 0; done < count; {
+		ending, end := -1, time.Time{}
+		for i, j := range running {
+			if at := j.since.Add(j.left); ending < 0 || at.Before(end) || at.Equal(end) && i < ending {
+				ending, end = i, at
+			}
+		}
+		switch {
+		case next < count && (ending < 0 || jobs[next].arrives.Before(end)):
+			now = jobs[next].arrives
+			q.Submit(jobs[next].Run, now)
+			next++
+		case ending < 0:
+			t.Fatalf("%+v: %d runs never ran", policy, count-done)
+		default:
+			now, done = end, done+1
+			q.Finish(jobs[ending].ID, true, now)
+			delete(running, ending)
+			mean, worst = mean+now.Sub(jobs[ending].arrives)/count, max(worst, now.Sub(jobs[ending].arrives))
+		}
+		for decisions := q.Plan(now); len(decisions) > 0; decisions = q.Plan(now) {
+			for _, d := range decisions {
+				j := jobs[number(d.ID)]
+				switch delete(running, number(d.ID)); d.Action {
+				case Start, Resume:
+					j.since, running[number(d.ID)] = now, j
+				case Suspend:
+					j.left -= now.Sub(j.since)
+				case Kill:
+					j.left = j.whole
+					q.Finish(d.ID, false, now)
+					q.Submit(j.Run, now)
+				}
+			}
+		}
+		busy := 0
+		for _, j := range running {
+			busy += j.width()
+		}
+		if busy > slots {
+			t.Fatalf("%d ranks run in %d slots", busy, slots)
+		}
+	}
+	return mean, worst
+}
+
+func TestSizeOrderHalvesTimeInTheSystem(t *testing.T) {
+	for seed := range uint64(3) {
+		fifo, fifoWorst := simulate(t, Policy{}, seed)
+		for _, preempt := range []Action{"", Suspend, Kill} {
+			mean, worst := simulate(t, Policy{BySize: true, Preempt: preempt, Training: 0.2}, seed)
+			t.Logf("seed %d, preempt %-7q mean %.2f of FIFO's, worst %.2f of FIFO's", seed, preempt, float64(mean)/float64(fifo), float64(worst)/float64(fifoWorst))
+			if mean > fifo/2 || worst > 3*fifoWorst {
+				t.Errorf("that is over half the mean, or three times the worst")
+			}
+		}
+	}
+}

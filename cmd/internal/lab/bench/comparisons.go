@@ -1,0 +1,81 @@
+package main
+
+import "fmt"
+
+const (
+	yield = "export OMPI_MCA_mpi_yield_when_idle=1 MPIR_CVAR_ENABLE_HEAVY_YIELD=1 MPIR_CVAR_POLLS_BEFORE_YIELD=1; "
+	hosts = "n1:2,n2:2,n3:2,n4:2"
+	ours  = yield + "mpiyarn run --progress none --hosts " + hosts + " "
+
+	openmpi4 = yield + "mpirun.openmpi --bind-to none -x OMPI_MCA_mpi_yield_when_idle "
+	openmpi5 = yield + "$TOOLS/openmpi5/bin/mpirun --bind-to none "
+	mpich5   = yield + "$TOOLS/mpich5/bin/mpirun "
+	// shared makes ./ssh, which keeps its connections open between runs.
+	shared = `[ -e ssh ] || { printf '#!/bin/sh\nexec /usr/bin/ssh -o ControlMaster=auto -o ControlPath=/tmp/bench-%%C -o ControlPersist=20 "$@"\n' >ssh; chmod +x ssh; }; `
+
+	// fifty runs a command that often, and prints the mean in seconds.
+	fifty = `bash -c 'began=$EPOCHREALTIME; for i in {1..50}; do "$@" || exit; done; awk "BEGIN { print \"figure=\" ($EPOCHREALTIME - $began) / 50 }"' - `
+)
+
+func yarn(n int, target string) comparison {
+	run := fmt.Sprintf("mpiyarn run --backend yarn -n %d ", n)
+	return comparison{fmt.Sprintf("true in %d YARN containers", n), fmt.Sprintf("acquired %d/|completed successfully", n), target, "s", []side{
+		{"mpiyarn", run + "--mpi none true"},
+		{"DistributedShell", fmt.Sprintf(`lib=$HADOOP_CONF_DIR/../lib; java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Duser.home=$PWD --add-opens=java.base/java.lang=ALL-UNNAMED `+
+			`-cp "$HADOOP_CONF_DIR:$lib/*" org.apache.hadoop.yarn.applications.distributedshell.Client -jar $lib/*distributedshell*.jar `+
+			`-shell_command true -num_containers %d -container_memory 1024 -master_memory 1024`, n)},
+		{"mpiyarn, --mpi auto", run + "true"},
+	}}
+}
+
+func hello(name, target, program, plain, tuned string) comparison {
+	return comparison{"MPI hello with " + name, "size=8 sum=28 hosts=4", target, "s", []side{
+		{"mpiyarn", ours + program}, {"its mpirun", plain + program}, {"its mpirun, tuned", shared + tuned + program},
+	}}
+}
+
+func pingPong(where, on, flags string) comparison {
+	return comparison{"ping-pong " + where, "size=2", "the same", "µs", []side{
+		{"mpiyarn", "mpiyarn run --hosts " + on + " ./openmpi4 pingpong " + flags},
+		{"Open MPI 4's mpirun", "mpirun.openmpi --bind-to none -H " + on + " ./openmpi4 pingpong " + flags},
+	}}
+}
+
+func comparisons() []comparison {
+	const gigabyte = `sh -c 'yes 0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ. | head -c 134217728' </dev/null | wc -c`
+	const hpcc = ` hpcc && grep Success= hpccoutf.txt && rm hpccoutf.txt`
+	return []comparison{
+		yarn(8, "0.2"), yarn(60, "0.45"),
+		{"true on 4 SSH hosts", "", "0.4", "s", []side{
+			{"mpiyarn", ours + "--mpi none true"}, {"MPICH's mpirun", mpich5 + "-hosts " + hosts + " true"},
+			{"MPICH's mpirun, tuned", shared + mpich5 + "-launcher-exec $PWD/ssh -hosts " + hosts + " true"}, {"mpiyarn, --mpi auto", ours + "true"},
+		}},
+		hello("Open MPI 4", "0.7", "./openmpi4", openmpi4+"-H "+hosts+" ", openmpi4+"--mca plm_rsh_agent $PWD/ssh --mca plm_rsh_no_tree_spawn 1 --mca pml ob1 --mca btl self,tcp,vader -H "+hosts+" "),
+		hello("Open MPI 5", "0.5", "./openmpi5", openmpi5+"-H "+hosts+" ", openmpi5+"--prtemca plm_ssh_agent $PWD/ssh --prtemca plm_ssh_no_tree_spawn 1 --mca pml ob1 --mca btl self,tcp,sm -H "+hosts+" "),
+		hello("MPICH 5", "0.85", "./mpich5", mpich5+"-hosts "+hosts+" ", mpich5+"-launcher-exec $PWD/ssh -genv MPIR_CVAR_CH4_NETMOD ofi -genv FI_PROVIDER tcp -hosts "+hosts+" "),
+		{"a step of 8 ranks", "figure=", "0.25", "s", []side{
+			{"mpiyarn", "mpiyarn alloc --backend slurm -n 8 --max-ranks-per-host 2 " + fifty + "mpiyarn run --mpi none true"},
+			{"srun", "salloc -n 8 -N 4 " + fifty + "srun true"},
+			{"mpiyarn, --mpi auto", "mpiyarn alloc --backend slurm -n 8 --max-ranks-per-host 2 " + fifty + "mpiyarn run true"},
+		}},
+		{"one-rank lines on 8 slots", "done 2000/2000|figure=", "10 times the rate", "a second", []side{
+			{"mpiyarn, 2,000 lines", `yes true | head -n 2000 >lines; began=$EPOCHREALTIME; mpiyarn each --backend slurm -n 8 --max-ranks-per-host 2 --mpi none lines && ` +
+				`awk "BEGIN { print \"figure=\" 2000 / ($EPOCHREALTIME - $began) }"; rm -r mpiyarn-*`},
+			{"srun, 200 steps", `began=$EPOCHREALTIME; salloc -n 8 -N 4 sh -c 'seq 200 | xargs -P 8 -I{} srun --overlap -N 1 -n 1 true' && awk "BEGIN { print \"figure=\" 200 / ($EPOCHREALTIME - $began) }"`},
+		}},
+		{"1 GiB of output", "1073741824", "1", "s", []side{
+			{"mpiyarn", ours + "--mpi none " + gigabyte}, {"MPICH's mpirun", mpich5 + "-hosts " + hosts + " " + gigabyte}, {"Open MPI 4's mpirun", openmpi4 + "-H " + hosts + " " + gigabyte},
+		}},
+		{"hpcc on 2 hosts", "Success=1", "the same", "s", []side{{"mpiyarn", "mpiyarn run --hosts n1:1,n2:1" + hpcc}, {"Open MPI 4's mpirun", "mpirun.openmpi --bind-to none -H n1,n2" + hpcc}}},
+		pingPong("within a host", "n1:2", "500000"), pingPong("between hosts", "n1:1,n2:1", "20000"),
+		idle("memory", "15", "MB", `awk '/VmRSS/ { print "figure=" $2 * 1024 / 1e6 }' /proc/$PPID/status`),
+		idle("CPU", "0.1", "% of a core", `ns() { awk '{ n += $1 } END { print n }' /proc/$PPID/task/*/schedstat; }; a=$(ns); sleep 6; awk "BEGIN { printf \"figure=%f\", ($(ns) - $a) / 6e7 }"`),
+		idle("calls", "1", "a second", `n() { curl -s "login:8088/jmx?qry=Hadoop:*,name=RpcActivityForPort803?" | awk '/"RpcQueueTimeNumOps"/ { n += $3 } END { print n }'; }; `+
+			`sleep 10; a=$(n); sleep 10; awk "BEGIN { print \"figure=\" ($(n) - $a) / 10 }"`),
+	}
+}
+
+// idle measures a job on YARN from inside its one rank, whose parent is the agent.
+func idle(what, target, unit, code string) comparison {
+	return comparison{"an idle job's " + what, "figure=", target, unit, []side{{"mpiyarn", "mpiyarn run --backend yarn -n 1 --mpi none sh <<'END'\nsleep 1; " + code + "\nEND"}}}
+}

@@ -1,0 +1,281 @@
+package lab
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+// patience bounds every wait. It is there to end a hang, not to measure speed.
+const patience = 90 * time.Second
+
+// Bin is the folder with the mpiyarn under test. TestMain sets it.
+var Bin string
+
+// A User has a folder, a state folder and a backend of their own.
+type User struct {
+	T        testing.TB
+	Backend  string
+	Dir      string
+	StateDir string
+	Env      []string
+}
+
+// NewUser starts the backend's service, and checks at the test's end that nothing is left.
+// For YARN, args are those of `testbed yarn`.
+func NewUser(t testing.TB, backend string, args ...string) *User {
+	t.Helper()
+	u := &User{T: t, Backend: backend}
+	var err error
+	if backend == "local" {
+		u.Dir, err = os.MkdirTemp("", "lab")
+		u.Env = []string{"HOME=" + u.Dir, "PATH=" + Bin + ":/usr/local/bin:/usr/bin:/bin", "TMPDIR=" + u.Dir}
+	} else {
+		Service(t, map[string]string{"pool": "sshd", "slurm": "slurm", "yarn": "yarn"}[backend], args...)
+		u.Dir, err = os.MkdirTemp(Bed, "lab")
+		// The hosts share this machine's few cores, which none of them can see.
+		u.Env = []string{"OMPI_MCA_mpi_yield_when_idle=1", "I_MPI_THREAD_YIELD=2", "I_MPI_SPIN_COUNT=1", "MPIR_CVAR_ENABLE_HEAVY_YIELD=1"}
+	}
+	if err := errors.Join(err, os.Chmod(u.Dir, 0o777)); err != nil {
+		t.Fatal(err)
+	}
+	u.StateDir = filepath.Join(u.Dir, ".state")
+	u.Env = append(u.Env, "MPIYARN_STATE_DIR="+u.StateDir, "MPIYARN_BACKEND="+backend)
+	if backend == "pool" {
+		u.Env = append(u.Env, "MPIYARN_HOSTS=n[1-4]:16")
+	}
+	dir := u.Dir
+	t.Cleanup(func() {
+		defer os.RemoveAll(dir)
+		u.ExpectNothingLeft()
+	})
+	return u
+}
+
+// With returns the same user with more variables.
+func (u *User) With(env ...string) *User {
+	other := *u
+	other.Env = slices.Concat(u.Env, env)
+	return &other
+}
+
+// In returns the same user in another folder, which it makes.
+func (u *User) In(dir string) *User {
+	other := *u
+	if other.Dir = dir; !filepath.IsAbs(dir) {
+		other.Dir = filepath.Join(u.Dir, dir)
+	}
+	if err := errors.Join(os.MkdirAll(other.Dir, 0o777), os.Chmod(other.Dir, 0o777)); err != nil {
+		u.T.Fatal(err)
+	}
+	return &other
+}
+
+// Write makes an executable file that the user owns, and returns its path.
+func (u *User) Write(name, text string) string {
+	path := filepath.Join(u.Dir, name)
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o755)); err != nil {
+		u.T.Fatal(err)
+	}
+	if u.Backend != "local" {
+		_ = os.Chown(path, UserID, UserID)
+	}
+	return path
+}
+
+// Read returns a file's text, or "" if it is not there.
+func (u *User) Read(name string) string {
+	text, _ := os.ReadFile(filepath.Join(u.Dir, name))
+	return string(text)
+}
+
+// Command returns a command of the user's. Its process is the program's own, so it can be signalled.
+func (u *User) Command(argv ...string) *exec.Cmd {
+	cmd := exec.Command("nice", slices.Concat([]string{"env", "-i"}, u.Env, argv)...)
+	if u.Backend != "local" {
+		cmd = testbedCommand(slices.Concat([]string{"on", "login"}, u.Env, argv)...)
+	}
+	cmd.Dir, cmd.WaitDelay = u.Dir, 5*time.Second
+	return cmd
+}
+
+type buffer struct {
+	mu   sync.Mutex
+	data bytes.Buffer
+}
+
+func (b *buffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.data.Write(p)
+}
+
+func (b *buffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.data.String()
+}
+
+// A Run is a command that has been started.
+type Run struct {
+	*exec.Cmd
+	t        testing.TB
+	out, err buffer
+	// Done is closed when it has ended.
+	Done chan struct{}
+}
+
+// Launch starts a command, and keeps what it prints unless that already has a place.
+func (u *User) Launch(cmd *exec.Cmd) *Run {
+	u.T.Helper()
+	r := &Run{Cmd: cmd, t: u.T, Done: make(chan struct{})}
+	for stream, kept := range map[*io.Writer]*buffer{&cmd.Stdout: &r.out, &cmd.Stderr: &r.err} {
+		if *stream == nil {
+			*stream = kept
+		}
+	}
+	if err := cmd.Start(); err != nil {
+		u.T.Fatal(err)
+	}
+	go func() {
+		_ = cmd.Wait()
+		close(r.Done)
+	}()
+	u.T.Cleanup(func() { r.Signal(syscall.SIGKILL) })
+	return r
+}
+
+// Start starts mpiyarn.
+func (u *User) Start(args ...string) *Run {
+	return u.Launch(u.Command(append([]string{"mpiyarn"}, args...)...))
+}
+
+// Run runs mpiyarn to its end.
+func (u *User) Run(args ...string) *Run { u.T.Helper(); return u.Start(args...).End() }
+
+// Shell runs shell code to its end.
+func (u *User) Shell(code string) *Run {
+	u.T.Helper()
+	return u.Launch(u.Command("bash", "-c", code)).End()
+}
+
+// Out and Err return what has been printed so far.
+func (r *Run) Out() string { return r.out.String() }
+
+// Err is Out for standard error.
+func (r *Run) Err() string { return r.err.String() }
+
+// Lines returns the lines of standard output, sorted.
+func (r *Run) Lines() []string {
+	return slices.Sorted(slices.Values(strings.Split(strings.TrimSuffix(r.Out(), "\n"), "\n")))
+}
+
+// Signal signals the command if it is still there.
+func (r *Run) Signal(sig syscall.Signal) *Run { _ = r.Process.Signal(sig); return r }
+
+func (r *Run) String() string {
+	end := func(text string) string { return text[max(len(text)-3000, 0):] }
+	return fmt.Sprintf("%q\nstdout:\n%s\nstderr:\n%s", r.Args[max(slices.Index(r.Args, "mpiyarn"), 0):], end(r.Out()), end(r.Err()))
+}
+
+// End waits for the command to end.
+func (r *Run) End() *Run {
+	r.t.Helper()
+	select {
+	case <-r.Done:
+	case <-time.After(patience):
+		r.t.Fatalf("it hangs: %v", r)
+	}
+	return r
+}
+
+// Exits waits for the end, and checks the status and that each pattern matches what was printed.
+func (r *Run) Exits(status int, patterns ...string) *Run {
+	r.t.Helper()
+	if got := r.End().ProcessState.ExitCode(); got != status {
+		r.t.Fatalf("exit status %d, want %d: %v", got, status, r)
+	}
+	for _, pattern := range patterns {
+		if !regexp.MustCompile("(?m)" + pattern).MatchString(r.Out() + "\n" + r.Err()) {
+			r.t.Errorf("nothing matches %q: %v", pattern, r)
+		}
+	}
+	return r
+}
+
+// Prints checks for success with exactly these lines, in any order.
+func (r *Run) Prints(lines ...string) *Run {
+	r.t.Helper()
+	if slices.Sort(lines); !slices.Equal(r.Exits(0).Lines(), lines) {
+		r.t.Errorf("want the lines %q: %v", lines, r)
+	}
+	return r
+}
+
+// Awaits waits until the pattern has matched that many times in what was printed.
+func (r *Run) Awaits(times int, pattern string) *Run {
+	r.t.Helper()
+	form := regexp.MustCompile("(?m)" + pattern)
+	Eventually(r.t, func() error {
+		select {
+		case <-r.Done:
+			if len(form.FindAllString(r.Out()+"\n"+r.Err(), times)) < times {
+				r.t.Fatalf("it ended before printing %q: %v", pattern, r)
+			}
+		default:
+		}
+		if len(form.FindAllString(r.Out()+"\n"+r.Err(), times)) < times {
+			return fmt.Errorf("it never printed %q: %v", pattern, r)
+		}
+		return nil
+	})
+	return r
+}
+
+// Eventually waits for a check to pass.
+func Eventually(t testing.TB, check func() error) {
+	t.Helper()
+	for began := time.Now(); ; time.Sleep(10*time.Millisecond + min(time.Since(began)/10, 300*time.Millisecond)) {
+		if err := check(); err == nil {
+			return
+		} else if time.Since(began) > patience {
+			t.Fatal(err)
+		}
+	}
+}
+
+// Status returns what `status --json` prints.
+func (u *User) Status(id ...string) (s record.Status) {
+	u.T.Helper()
+	if err := json.Unmarshal([]byte(u.Run(append([]string{"status", "--json"}, id...)...).Exits(0).Out()), &s); err != nil {
+		u.T.Fatal(err)
+	}
+	return s
+}
+
+// AwaitStatus polls a job until it is as wanted.
+func (u *User) AwaitStatus(id string, wanted func(record.Status) bool) {
+	u.T.Helper()
+	Eventually(u.T, func() error {
+		if s, _, _ := (record.Store{Dir: u.StateDir}).Read(id); !wanted(*s) {
+			return fmt.Errorf("job %s stays at %+v", id, *s)
+		}
+		return nil
+	})
+}

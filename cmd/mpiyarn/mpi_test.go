@@ -1,0 +1,144 @@
+package main_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/mpiyarn/mpiyarn/cmd/internal/lab"
+)
+
+func TestAllReduce(t *testing.T) {
+	on(t, []string{"yarn", "local", "pool"}, func(t *testing.T, u *lab.User) {
+		hosts := 4
+		if u.Backend == "yarn" { // case 11: no sshd, and no keys of the user's
+			lab.Stop(t, "sshd", "sshd-*")
+			u = u.With("HOME=/nonexistent")
+		} else if u.Backend == "local" {
+			hosts = 1
+		}
+		for _, mpi := range lab.MPIs {
+			u, probe := u.Probe(mpi)
+			n, hosts, wireups := 8, hosts, []string{"mpirun"}
+			switch mpi {
+			case "openmpi4":
+				n = 64
+			case "mpich4": // it hangs by itself across hosts
+				hosts = 1
+			case "mpich5", "intel":
+				wireups = append(wireups, "direct")
+			}
+			for _, wireup := range wireups {
+				u.Run("run", "-n", fmt.Sprint(n), "--max-ranks-per-host", fmt.Sprint(n/hosts), "--require", map[bool]string{true: "n1,n2,n3,n4", false: onlyHost(u)}[hosts > 1], "--wireup", wireup, probe).
+					Prints(fmt.Sprintf("size=%d sum=%d hosts=%d", n, n*(n-1)/2, hosts)).Exits(0, fmt.Sprintf("acquired %d/%[1]d", n))
+			}
+		}
+	})
+}
+
+func onlyHost(u *lab.User) string {
+	if name, _ := os.Hostname(); u.Backend == "local" {
+		return name
+	}
+	return "n2"
+}
+
+// Case 20, once; the drill repeats it.
+func TestFirstCauseIsNamed(t *testing.T) {
+	on(t, mostPlaces, func(_ *testing.T, u *lab.User) {
+		ways := [][2]string{{"openmpi4", "auto"}}
+		if u.Backend == "pool" {
+			ways = append(ways, [2]string{"openmpi5", "auto"}, [2]string{"mpich5", "mpirun"}, [2]string{"intel", "direct"})
+		}
+		for _, way := range ways {
+			u, probe := u.Probe(way[0])
+			run := func(mode string) *lab.Run { return u.Run(spread(u, 4, "--wireup", way[1], probe, mode)...) }
+			run("exit").Exits(3, `error: rank [23] on host \S+ exited with status 3`)
+			run("segv").Exits(139, `error: rank 3 on host \S+ was killed by SIGSEGV`)
+			run("abort").Exits(7, `error: rank 3 on host \S+ called MPI_Abort with code 7`)
+			run("unfinished").Exits(1, `error: rank 3 on host \S+ exited without calling MPI_Finalize`)
+		}
+	})
+}
+
+func TestSeveralProgramsInOneWorld(t *testing.T) {
+	on(t, []string{"pool", "yarn"}, func(_ *testing.T, u *lab.User) {
+		for _, mpi := range map[string][]string{"pool": {"openmpi4", "openmpi5", "mpich5"}, "yarn": {"openmpi4"}}[u.Backend] {
+			u, probe := u.Probe(mpi)
+			u.Write("world", fmt.Sprintf("-n 3 --memory 1G %s place 'a b'\n# then\n-n 1 --memory 2G -c 2 %[1]s place c\n", probe))
+			u.Run("run", "--multi", "world", "--max-ranks-per-host", "2").Exits(0,
+				"3 ranks in 3 containers of 1 GiB, 1 CPU and 1 rank in 1 container of 2 GiB, 2 CPUs",
+				"^rank=0 ours=0 program=0 word=a b$", "^rank=2 ours=2 program=0 word=a b$", "^rank=3 ours=3 program=1 word=c$", "^size=4 sum=6")
+		}
+	})
+}
+
+// Case 12.
+func TestMPIMustMatch(t *testing.T) {
+	u, mpich := lab.NewUser(t, "local").Probe("mpich4")
+	_, openmpi := u.Probe("openmpi4")
+	u.Write("bin/mpirun", "#!/bin/sh\nexec /usr/bin/mpirun.openmpi \"$@\"\n")
+	u.Write("bin/python", "#!/bin/sh\nexec "+mpich+" loop 50\n")
+	first := u.With("PATH=" + filepath.Join(u.Dir, "bin") + ":" + lab.Bin + ":/usr/bin:/bin")
+	first.Run("run", "-n", "4", "--wireup", "mpirun", mpich).Prints("size=4 sum=6 hosts=1")
+	first.Run("run", "-n", "2", "--mpirun", "mpirun", mpich).Exits(125, `linked with MPICH.*the only mpirun is Open MPI 4`)
+	u.Run("run", "-n", "2", "--mpi", "mpich", openmpi).Exits(125, `linked with Open MPI 4.*--mpi asks for MPICH`)
+	first.Run("run", "-n", "2", "bash", "-c", "cd / && "+mpich).Prints("size=2 sum=1 hosts=1")
+	first.Run("run", "-n", "2", "python").Exits(125, `loaded MPICH.*the mpirun is Open MPI 4`)
+	u.Run("run", "-n", "2", "--mpirun-arg", "--nonsense", openmpi).Exits(125, `error: mpirun on host \S+ exited.*nonsense`)
+}
+
+func TestDirectWireupPointsToMpirun(t *testing.T) {
+	lab.NewUser(t, "local").Run("run", "-n", "1", "--mpi", "mpich", "--wireup", "direct", "bash", "-c", "echo mcmd=spawn >&$PMI_FD; sleep 99").
+		Exits(125, `it called "spawn"`, "hint: use --wireup mpirun")
+}
+
+// Case 17.
+func TestHostsMustAgree(t *testing.T) {
+	u, probe := lab.NewUser(t, "pool").Probe("openmpi4")
+	u.Write("bin/mpirun.openmpi", "#!/bin/sh\n[ $(hostname)$1 != n2--version ] || exec echo 'mpirun (Open MPI) 4.0.9'\nexec /usr/bin/mpirun.openmpi \"$@\"\n")
+	u = u.With("PATH=" + filepath.Join(u.Dir, "bin") + ":" + lab.Bin + ":/usr/bin:/bin")
+	u.Run("run", "--hosts", "n1:1,n3:1", probe).Prints("size=2 sum=1 hosts=2")
+	u.Run("run", "--hosts", "n1:1,n2:1", probe).Exits(125, `host n1 has Open MPI 4\.1\.\d+, but host n2 has Open MPI 4\.0\.9`)
+}
+
+func TestMissingLibrary(t *testing.T) {
+	u := lab.NewUser(t, "local")
+	u.Shell(`echo 'int f(){return 0;}' | cc -shared -o libgone.so -xc - && echo 'int f(); int main(){return f();}' | cc -o app -xc - -L. -lgone`).Exits(0)
+	u.Run("run", "-n", "2", "--mpi=none", "./app").Exits(127, `error: rank \d on host \S+ could not load the library libgone.so`)
+}
+
+// Cases 24 and 25, and the second half of 9.
+func TestChoosingANetwork(t *testing.T) {
+	u := lab.NewUser(t, "pool").With("MPIYARN_HOSTS=n1:2,n2:2")
+	for _, host := range lab.Nodes[:2] {
+		own := u.Write("hosts-"+host, "127.0.0.1 localhost\n127.0.1.1 "+host+"\n")
+		lab.On(t, host, "ip link add docker0 up type bridge && ip link add veth0 master docker0 up type veth peer name veth1 && ip link set veth1 up && "+
+			"ip addr add 172.17.0.1/16 dev docker0 && mount --bind "+own+" /etc/hosts")
+		t.Cleanup(func() {
+			lab.On(t, host, "ip link del veth0; ip link del docker0; umount /etc/hosts; nft flush ruleset")
+		})
+	}
+	for _, mpi := range []string{"openmpi4", "openmpi5", "mpich5", "intel"} {
+		u, probe := u.Probe(mpi)
+		u.Run("run", "--wireup", "mpirun", probe).Prints("size=4 sum=6 hosts=2")
+	}
+	u, probe := u.Probe("openmpi4")
+	u.With("OMPI_MCA_btl_tcp_if_include=eth0").Run("run", "--mpi", "openmpi", "printenv", "OMPI_MCA_btl_tcp_if_include").Prints("eth0", "eth0", "eth0", "eth0")
+	u.Run("run", "--interface", "ib9", probe).Exits(125, `no interface "ib9"`, "one of .*eth0")
+	lab.On(t, "n1", "nft add table ip wall && nft 'add chain ip wall in { type filter hook input priority 0; }' && nft add rule ip wall in ip saddr 10.77.0.2 drop")
+	u.Run("run", probe).Exits(125, `host n2 cannot connect to host n1`)
+}
+
+func TestUnchangedProgramsOnYARN(t *testing.T) {
+	u := lab.NewUser(t, "yarn")
+	u.Shell("cp /usr/share/doc/hpcc/examples/_hpccinf.txt hpccinf.txt || : it has defaults")
+	u.Run(spread(u, 4, "hpcc")...).Exits(0, "on 2 hosts")
+	if report := u.Read("hpccoutf.txt"); !strings.Contains(report, "Success=1") || !strings.Contains(report, "CommWorldProcs=4") {
+		t.Errorf("hpcc's report ends: %s", report[max(len(report)-500, 0):])
+	}
+	u.Write("sum.py", "from mpi4py import MPI\nprint(MPI.COMM_WORLD.allreduce(MPI.COMM_WORLD.rank))\n")
+	u.Run(spread(u, 4, "/usr/bin/python3", "sum.py")...).Prints("6", "6", "6", "6")
+}

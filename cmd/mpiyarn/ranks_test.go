@@ -1,0 +1,159 @@
+package main_test
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/creack/pty"
+	"github.com/mpiyarn/mpiyarn/cmd/internal/lab"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+// Cases 15 and 16, through mpirun.
+func TestArgumentsArriveWhole(t *testing.T) {
+	on(t, everywhere, func(_ *testing.T, u *lab.User) {
+		u = u.In("my dir").With("ODD=a\xff\n'b")
+		u.Write("args", "#!/bin/bash\nprintf '<%q>' \"$@\" \"$ODD\" \"$LIST\" \"${PWD##*/}\" \"$OMP_NUM_THREADS\"; echo\n")
+		want := `<-n><:><-s><5><''><x\ \ \ y><\$HOME><it\'s><\*><$'\377'><$'a\377\n\'b'><x\,y><my\ dir><1>`
+		u.Run(spread(u, 2, "--env", "OD?", "--env", "LIST=x,y", "--", "./args", "-n", ":", "-s", "5", "", "x   y", "$HOME", "it's", "*", "\xff")...).Prints(want, want)
+	})
+}
+
+func TestRanksKnowTheirPlace(t *testing.T) {
+	u := lab.NewUser(t, "pool")
+	u.Run("run", "--hosts", "n2:2,n1:1", "-c", "2", "--torch", "--mpi=none", "sh", "-c",
+		`echo $(hostname) $MPIYARN_RANK/$MPIYARN_SIZE $MPIYARN_LOCAL_RANK/$MPIYARN_LOCAL_SIZE $RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $MASTER_ADDR `+
+			`$MPIYARN_JOB_ID $MPIYARN_ATTEMPT $OMP_NUM_THREADS $(cat $MPIYARN_HOSTFILE)`).Prints(
+		"n2 0/3 0/2 0/3 0/2 10.77.0.2 1 1 2 n2 slots=2 n1 slots=1", "n2 1/3 1/2 1/3 1/2 10.77.0.2 1 1 2 n2 slots=2 n1 slots=1", "n1 2/3 0/1 2/3 0/1 10.77.0.2 1 1 2 n2 slots=2 n1 slots=1")
+}
+
+func TestSecretsStayWithTheUser(t *testing.T) {
+	const show = `touch $HOME/x $TMPDIR/y && echo "$(id -un) [$API_TOKEN] [$ASKED] [$UCX_LOG_LEVEL] [$PYTHON_PASSWORD]"`
+	env := []string{"API_TOKEN=hush", "ASKED=yes", "UCX_LOG_LEVEL=warn", "PYTHON_PASSWORD=hush"}
+	u := lab.NewUser(t, "yarn").With(env...)
+	r := u.Run(script(u, 1, show, "--env", "ASK*", "--verbose")...).Prints("yarn [] [yes] [warn] []").Exits(0, "withheld.* API_TOKEN ")
+	if records := u.Shell("cat .state/jobs/1/* ").Out(); strings.Contains(r.Err()+records, "hush") {
+		t.Error("a secret reached the log or the record")
+	}
+	u.Shell("find .state -perm /077").Prints("")
+	lab.NewUser(t, "pool").With(env...).Run("run", "-n", "1", "--mpi=none", "sh", "-c", "echo $API_TOKEN").Prints("hush")
+}
+
+// Case 18, and binary output.
+func TestInputAndBinaryOutput(t *testing.T) {
+	data := make([]byte, 10<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	on(t, mostPlaces, func(t *testing.T, u *lab.User) {
+		pipe := func(code string) *lab.Run {
+			cmd := u.Command(append([]string{"mpiyarn"}, script(u, 2, code)...)...)
+			cmd.Stdin = bytes.NewReader(data)
+			return u.Launch(cmd).End()
+		}
+		pipe(`sleep 2; echo $MPIYARN_RANK $(sha256sum)`).Prints(fmt.Sprintf("0 %x -", sha256.Sum256(data)), fmt.Sprintf("1 %x -", sha256.Sum256(nil)))
+		equal(t, "the hash of the output", sha256.Sum256([]byte(pipe("cat").Out())), sha256.Sum256(data))
+	})
+}
+
+// Case 19.
+func TestLinesStayWhole(t *testing.T) {
+	on(t, mostPlaces, func(t *testing.T, u *lab.User) {
+		out := u.Run(script(u, 8, `for i in {1..10000}; do printf "$MPIYARN_RANK "; printf $i; ((i == 10000)) || echo; done`, "--label")...).Exits(0).Out()
+		next := make([]int, 8)
+		for line := range strings.Lines(out) {
+			rank := min(int(line[1]-'0'), 7)
+			if next[rank]++; line != fmt.Sprintf("[%d] %[1]d %d\n", rank, next[rank]) {
+				t.Fatalf("line %d of rank %d is %q", next[rank], rank, line)
+			}
+		}
+		equal(t, "the count of lines", fmt.Sprint(next), fmt.Sprint(slices.Repeat([]int{10000}, 8)))
+	})
+}
+
+func TestLogPattern(t *testing.T) {
+	u := lab.NewUser(t, "local")
+	u.Run(script(u, 2, "echo out$MPIYARN_RANK; sleep 0.1; echo err >&2", "--log-pattern", "out/%j.%s.%r.log")...).Prints("")
+	equal(t, "rank 1's file", u.Read("out/1.1.1.log"), "out1\nerr\n")
+	u.Run(script(u, 1, "touch ran", "--log-pattern", "out/1.1.1.log/%r")...).Exits(125, "not a directory")
+	u.Run(script(u, 1, "echo hello", "--log-pattern", "/dev/full")...).Exits(0, "no space left on device.*the job goes on")
+}
+
+func TestSlowReaderSlowsTheRanks(t *testing.T) {
+	u := lab.NewUser(t, "local")
+	cmd := u.Command(append([]string{"mpiyarn"}, script(u, 2, "head -c 200M /dev/zero; touch finished", "--grace", "1s")...)...)
+	reader, writer, _ := os.Pipe()
+	defer reader.Close()
+	cmd.Stdout = writer
+	r := u.Launch(cmd)
+	writer.Close()
+	if _, err := io.CopyN(io.Discard, reader, 20<<20); err != nil {
+		t.Fatal(err)
+	}
+	r.Signal(syscall.SIGTERM).Exits(143)
+	u.Shell("test -e finished").Exits(1)
+}
+
+func TestAtATerminal(t *testing.T) {
+	u := lab.NewUser(t, "local").With("TERM=xterm", "NO_COLOR=1", "PS1=$ ")
+	terminal, side, err := pty.Open()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer terminal.Close()
+	cmd := u.Command("bash", "--norc", "-i")
+	cmd.Stdin, cmd.SysProcAttr = side, &syscall.SysProcAttr{Setsid: true, Setctty: true}
+	cmd.Stdout, cmd.Stderr = side, side
+	shell := u.Launch(cmd)
+	side.Close()
+	watch := u.Command("cat")
+	watch.Stdin = terminal
+	screen := u.Launch(watch)
+	state := func(want record.State) { u.AwaitStatus("1", func(s record.Status) bool { return s.State == want }) }
+
+	// awk buffers its output unless that is a terminal.
+	u.Write("ask", "#!/bin/bash\ntrap 'echo caught' INT; printf 'name? '; read -r name; awk \"BEGIN { print \\\"hi $name\\\"; getline < \\\"/dev/stdin\\\" }\"; while :; do sleep 9; done\n")
+	fmt.Fprintln(terminal, "mpiyarn run -n 1 --mpi none ./ask")
+	screen.Awaits(1, `name\? `)
+	fmt.Fprint(terminal, "\x1a")
+	state(record.Suspended)
+	lab.Eventually(t, func() error {
+		if stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", u.Find("rank")[0].Pid)); !strings.Contains(string(stat), ") T ") {
+			return fmt.Errorf("the rank is not stopped: %s", stat)
+		}
+		return nil
+	})
+	screen.Awaits(1, "Stopped")
+	fmt.Fprintln(terminal, "fg")
+	state(record.Running)
+	fmt.Fprintln(terminal, "Ada")
+	screen.Awaits(1, "hi Ada")
+	fmt.Fprint(terminal, "\x03")
+	screen.Awaits(1, "caught")
+	fmt.Fprint(terminal, "\x03")
+	screen.Awaits(1, "error: cancelled by SIGINT")
+	fmt.Fprintln(terminal, "exit")
+	shell.Exits(143)
+	if text := screen.End().Out(); !strings.Contains(text, "] acquired ") || strings.Contains(text, "\x1b[3") {
+		t.Errorf("want a bar without colour: %q", text)
+	}
+}
+
+// Case 26.
+func TestBinding(t *testing.T) {
+	u := lab.NewUser(t, "pool").With("MPIYARN_HOSTS=n1:2")
+	const mask = "grep Cpus_allowed_list /proc/self/status"
+	u.Run("run", "-n", "1", "sh", "-c", mask).Prints(u.Shell(mask).Lines()...)
+	first := u.Start("run", "-n", "1", "--bind", "core", "sh", "-c", mask+"; sleep 99").Awaits(1, `list:\s\d+$`)
+	if second := u.Run("run", "-n", "1", "--bind", "core", "sh", "-c", mask).Exits(0, `list:\s\d+$`); first.Out() == second.Out() {
+		t.Errorf("both jobs have %s", first.Out())
+	}
+	first.Signal(syscall.SIGTERM).Exits(143)
+	u.Run("run", "--hosts", "n1:999", "--bind", "core", "true").Exits(125, "no core left")
+}

@@ -1,0 +1,68 @@
+package main_test
+
+import (
+	"syscall"
+	"testing"
+
+	"github.com/mpiyarn/mpiyarn/cmd/internal/lab"
+)
+
+// Case 28.
+func TestSlurmHostLists(t *testing.T) {
+	u := lab.NewUser(t, "local").With("MPIYARN_BACKEND=auto")
+	want := []string{"g-009 slots=2", "g-010 slots=2", "g-012 slots=2", "cpu7 slots=1", "r1n1 slots=4", "r1n2 slots=4", "r2n1 slots=4", "r2n2 slots=4"}
+	for backend, r := range map[string]*lab.Run{
+		"slurm": u.With("SLURM_JOB_ID=5", "SLURM_JOB_NODELIST=g-[009-010,012],cpu7,r[1-2]n[1-2]", "SLURM_TASKS_PER_NODE=2(x3),1,4(x4)").Run("run", "--dry-run", "true"),
+		"pool":  u.Run("run", "--dry-run", "--hosts", "g-[009-010,012]:2,cpu7:1,r[1-2]n[1-2]:4", "true"),
+	} {
+		text := "# true on " + backend + ": 23 ranks in 23 containers of 1 CPU\n"
+		for _, line := range want {
+			text += line + "\n"
+		}
+		equal(t, "the hostfile", r.Exits(0).Out(), text)
+	}
+}
+
+// Case 29.
+func TestInsideASlurmStep(t *testing.T) {
+	u, probe := lab.NewUser(t, "slurm").With("MPIYARN_BACKEND=auto").Probe("openmpi4")
+	lab.Stop(t, "sshd", "sshd-*")
+	u.Write("inner", "#!/bin/sh\nmpiyarn run "+probe+" && mpiyarn run sh -c 'echo $MPIYARN_RANK $(hostname) $SLURM_JOB_ID'; echo job $SLURM_JOB_ID\n")
+	r := u.Shell("salloc -N 3 -n 18 -m block srun -N 1 -n 1 ./inner").Exits(0, "^size=18 sum=153 hosts=3$", "n1:16 n2:1 n3:1")
+	id := r.Lines()[18][len("job "):]
+	r.Exits(0, "^15 n1 "+id+"$", "^16 n2 "+id+"$", "^17 n3 "+id+"$")
+}
+
+func TestSlurmsOwnWords(t *testing.T) {
+	u := lab.NewUser(t, "slurm").With("MPIYARN_MPI=none")
+	const ready = "echo ready; exec sleep 999"
+	all := u.Start("run", "-n", "32", "-c", "2", "--memory", "100M", "--time", "10m", "--name", "wide", "--slurm-arg", "--nice=7", "sh", "-c", ready).Awaits(32, "^ready")
+	u.Shell("squeue -h -o '%j %C %m %l %y'").Prints("wide 64 50M 11:00 7")
+	u.Run("run", "-n", "1", "--acquire-timeout", "3s", "true").Exits(125, `Slurm job \d+ is pending \((Resources|Priority)\)`)
+	waiting := u.Start("run", "-n", "1", "true").Awaits(1, "is pending")
+	for _, p := range u.Find("launcher") {
+		if p.Args[2] == "3" {
+			_ = syscall.Kill(p.Pid, syscall.SIGKILL)
+		}
+	}
+	waiting.Exits(125)
+	u.Shell("squeue -h -t PENDING").Prints("")
+	u.Shell("scancel -n wide").Exits(0)
+	all.Exits(143, "was cancelled, as by scancel")
+	u.Run("run", "-n", "1", "--queue", "staff", "true").Exits(125, "Slurm refused the job: .*not permitted")
+	u.Run("run", "-n", "65", "true").Exits(125, "needs 65 containers.*can hold 64")
+}
+
+func TestSlurmsTimeLimit(t *testing.T) {
+	u := lab.NewUser(t, "slurm")
+	r := u.Start("run", "-n", "1", "--mpi=none", "sh", "-c", "echo $SLURM_JOB_ID; exec sleep 999").Awaits(1, `^\d+$`)
+	lab.On(t, "login", "SLURM_CONF="+lab.Bed+"/slurm/slurm.conf scontrol update JobId="+r.Lines()[0]+" EndTime=now+1")
+	r.Exits(124, "Slurm ended job \\d+ at its time limit")
+}
+
+func TestSlurmFetchesTheAgent(t *testing.T) {
+	u := lab.NewUser(t, "slurm")
+	hidden := u.In(t.TempDir() + "/../hidden") // in the login host's /tmp
+	lab.On(t, "login", "chmod 755 "+hidden.Dir+"/..")
+	u.With("XDG_CACHE_HOME="+u.Dir).Shell("cp $(which mpiyarn) "+hidden.Dir+" && "+hidden.Dir+"/mpiyarn run -n 1 --mpi none echo fine && ls mpiyarn | cut -c-6").Prints("fine", "agent-")
+}

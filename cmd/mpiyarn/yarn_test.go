@@ -1,0 +1,270 @@
+package main_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/mpiyarn/mpiyarn/cmd/internal/lab"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+type application struct {
+	ID, Name, State, FinalStatus, Queue string
+	Progress                            float64
+}
+
+// awaitApplication waits until the ResourceManager's own report shows an application as wanted.
+func awaitApplication(u *lab.User, name string, wanted func(application) bool) (found application) {
+	u.T.Helper()
+	lab.Eventually(u.T, func() error {
+		var reply struct{ Apps struct{ App []application } }
+		err := u.Manager("apps", &reply)
+		for _, found = range reply.Apps.App {
+			if found.Name == name && wanted(found) {
+				return nil
+			}
+		}
+		return fmt.Errorf("no application %s is as wanted: %+v (%v)", name, reply, err)
+	})
+	return found
+}
+
+// The suite is in package allocator. It has to run on the login host.
+func TestConformance(t *testing.T) {
+	suite := filepath.Join(lab.Bin, "conformance")
+	build := exec.Command("go", "test", "-c", "-o", suite, "./allocator")
+	build.Dir = lab.Root
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	on(t, everywhere[1:], func(_ *testing.T, u *lab.User) {
+		u.Launch(u.Command(suite, "-test.run=Conformance", "-test.v")).Exits(0, "PASS: TestConformance/"+u.Backend+"/partial_grant")
+	})
+}
+
+// Case 6.
+func TestEachRankIsInItsOwnContainer(t *testing.T) {
+	u, probe := lab.NewUser(t, "yarn").Probe("openmpi4")
+	r := u.Start(spread(u, 4, probe, "loop", "999")...).Awaits(1, "^ready")
+	byPid := map[int]lab.Process{}
+	for _, p := range lab.Processes() {
+		byPid[p.Pid] = p
+	}
+	containers := map[string]bool{}
+	for _, rank := range u.Find("rank") {
+		p, id := rank, rank.Getenv("MPIYARN_CONTAINER_ID")
+		for p.Pid > 0 && filepath.Base(byPid[p.Parent].Args[0]) != "java" {
+			p = byPid[p.Parent]
+		}
+		if containers[id] = true; !strings.Contains(strings.Join(p.Args, " "), "/"+id+"/") {
+			t.Errorf("rank %v of %s is below %v", rank, id, p.Args)
+		}
+	}
+	equal(t, "the number of containers", len(containers), 4)
+	r.Signal(syscall.SIGTERM).Exits(143)
+	u.Run("run", "-n", "5", "--ranks-per-container", "4", "--mpi=none", "sh", "-c", "echo $CONTAINER_ID | tail -c 2").Prints("1", "1", "1", "1", "2").Exits(0, "2 containers of 4 GiB, 4 CPUs")
+}
+
+// Cases 13 and 31.
+func TestYARNRefusals(t *testing.T) {
+	u := lab.NewUser(t, "yarn").With("MPIYARN_MPI=none")
+	u.Run("run", "-n", "1", "--memory", "8200M", "true").Exits(125, "need 8200 MiB, and the cluster's largest has 8192 MiB")
+	u.Run("run", "-n", "2", "-c", "4", "--memory", "100M", "printenv", "OMP_NUM_THREADS").Prints("4", "4").Exits(0, "acquired 2/2", "rounded each container up from 100 MiB, 4 CPUs to 1 GiB")
+	u.Run("run", "-n", "65", "true").Exits(125, "needs 65 containers.* can hold 64", "-n 64")
+	u.Run("run", "-n", "1", "--gpus-per-rank", "1", "true").Exits(125, "no resource named yarn.io/gpu")
+	u.Run("run", "-n", "1", "--queue", "nowhere", "true").Exits(125, "YARN refused the job: .*nowhere", "hosts --queues")
+	site := func(name, value string) string {
+		return "<configuration><property><name>" + name + "</name><value>" + value + "</value></property></configuration>"
+	}
+	u = u.With("HADOOP_CONF_DIR=" + u.Dir)
+	u.Write("yarn-site.xml", site("yarn.resourcemanager.hostname", "${rm.host}"))
+	u.Write("core-site.xml", site("rm.host", "login"))
+	u.Run("run", "-n", "1", "echo", "fine").Prints("fine")
+	u.Write("core-site.xml", site("rm.host", "${yarn.resourcemanager.hostname}"))
+	u.Run("run", "-n", "1", "true").Exits(125, "yarn-site.xml:1: yarn.resourcemanager.hostname: .*circle")
+	u.Write("core-site.xml", site("rm.host", "n1"))
+	u.Run("run", "-n", "1", "true").Exits(125, "does not answer: n1:8032: connection refused")
+}
+
+// Case 4.
+func TestHostWithTwoNames(t *testing.T) {
+	u, probe := lab.NewUser(t, "yarn").Probe("openmpi4")
+	lab.On(t, "n1", "hostname n1.os.test")
+	defer lab.On(t, "n1", "hostname n1")
+	u.Run("run", "-n", "4", "--require", "n1", probe).Prints("size=4 sum=6 hosts=1").Exits(0, "1 host: n1:4")
+}
+
+func TestPlacement(t *testing.T) {
+	u := lab.NewUser(t, "yarn").With("MPIYARN_MPI=none")
+	u.Run("run", "-n", "4", "--require", "/r2", "--max-ranks-per-host", "2", "hostname").Prints("n2", "n2", "n4", "n4")
+	u.Run("run", "-n", "2", "--exclude", "/r1,n2", "hostname").Prints("n4", "n4")
+	u.Run("run", "-n", "6", "true").Exits(0, "on 1 host")
+	u.Run("run", "-n", "3", "--memory", "8G", "--prefer", "n3", "--relax-after", "2500ms", "hostname").Prints("n3", "n3", "n1")
+	u.Run("run", "-n", "2-20", "--memory", "8G", "true").Exits(0, "starting with 8 of up to 20 ranks")
+}
+
+// Case 33, on room for 8 containers.
+func TestGangsDoNotBlockEachOther(t *testing.T) {
+	u := lab.NewUser(t, "yarn").With("MPIYARN_MPI=none", "MPIYARN_MEMORY=8G", "MPIYARN_HOLD=2s")
+	// With two hosts taken, each gang is sure to hold a part when the rest comes free.
+	blocker := u.Start("run", "-n", "4", "--require", "n1,n2", "sleep", "999").Awaits(1, "acquired 4/4")
+	a := u.Start("run", "-n", "6", "--exclude", "n3", "true").Awaits(1, "acquired 2/6")
+	b := u.Start("run", "-n", "6", "--exclude", "n4", "true").Awaits(1, "gave back 2/6 containers")
+	u.Run("run", "-n", "6", "--acquire-timeout", "1500ms", "true").Exits(125, `acquired \d/6 containers in 1.5s`, "would have fitted")
+	blocker.Signal(syscall.SIGTERM)
+	a.Exits(0)
+	b.Exits(0)
+
+	stream := u.Launch(u.Command("bash", "-c", "for i in 1 2 3 4; do until [ -e enough ]; do mpiyarn run -n 1 sh -c 'echo small; sleep 1'; done & done; wait")).Awaits(4, "^small")
+	u.Run("run", "-n", "6", "true").Exits(0)
+	u.Write("enough", "")
+	stream.Exits(0)
+}
+
+func TestKilledThroughYARN(t *testing.T) {
+	u := lab.NewUser(t, "yarn")
+	r := u.Start(script(u, 2, "echo ready; exec sleep 999", "--name", "doomed")...).Awaits(2, "^ready")
+	app := awaitApplication(u, "doomed", func(application) bool { return true })
+	lab.Testbed(t, "java", "org.apache.hadoop.yarn.client.cli.ApplicationCLI", "application", "-kill", app.ID)
+	r.Exits(143, "YARN killed "+app.ID)
+}
+
+func TestNodeThatCannotReachUs(t *testing.T) {
+	u := lab.NewUser(t, "yarn").With("MPIYARN_MPI=none", "MPIYARN_PORTS=47100-47101")
+	lab.On(t, "n1", "nft add table ip wall && nft 'add chain ip wall out { type filter hook output priority 0; }' && nft add rule ip wall out tcp dport 47100 reject with tcp reset")
+	defer lab.On(t, "n1", "nft flush ruleset")
+	u.Run("run", "-n", "1", "--prefer", "n1", "--relax-after", "2s", "--host-failures", "1", "hostname").Exits(0, "avoiding n1", "^n[234]$")
+	u.Run("run", "-n", "1", "--require", "n1", "--host-failures", "1", "hostname").Exits(125, "on n1: .*10.77.0.250:47100")
+}
+
+func TestNoSharedFolder(t *testing.T) {
+	u, probe := lab.NewUser(t, "yarn").Probe("openmpi4")
+	dir, _ := os.MkdirTemp("/tmp", "unshared") // nodes have a /tmp of their own
+	defer os.RemoveAll(dir)
+	u = u.In(dir)
+	u.Shell("cp " + probe + " app; mkdir -p data/in; echo 1 >data/in/a; ln -s in/a data/link; chmod 750 data/in/a; echo 2 >unsent; tar czf kit.tgz -C data in").Exits(0)
+	u.Run(spread(u, 4, "./app", "unsent")...).Prints("size=4 sum=6 hosts=2").Exits(0, "running in a private folder on hosts", "add --send unsent")
+	u.Run(script(u, 2, `echo $(readlink data/link) $(stat -c %a data/in/a) $(cat tools/in/a); mkdir -p out; hostname >out/name; touch junk; head -c 2M /dev/zero >out/big; ((MPIYARN_RANK)) || { sleep 1; exit 3; }`,
+		"--require", "n1,n2", "--send", "data", "--send-archive", "kit.tgz#tools", "--fetch", "out", "--fetch-limit", "1M")...).Exits(3, "^in/a 750 1$", "left 1 file of 2 MiB on host n2, such as out/big")
+	u.Shell("cd mpiyarn-2.files && grep -r '' . && find . -type f | wc -l").Prints("./n1/out/name:n1", "./n2/out/name:n2", "2")
+
+	// A folder that the nodes' account can read and not write.
+	u = u.In(filepath.Join(filepath.Dir(u.StateDir), "readonly"))
+	u.Write("input", "seen\n")
+	lab.On(t, "login", "chown lab "+u.Dir+" && chmod 755 "+u.Dir)
+	u.Run("run", "-n", "1", "--require", "n1", "--mpi=none", "cp", "input", "output").Exits(0, "permission denied")
+	equal(t, "the result", u.Read("mpiyarn-3.files/n1/output"), "seen\n")
+}
+
+// strict is a cluster that checks memory, has a pair of ResourceManagers, labels, GPUs and two queues that preempt.
+var strict = slices.Concat([]string{"--pair"}, prefixed("yarn.", `nodemanager.resource.memory.enforced=false scheduler.minimum-allocation-mb=128
+	nodemanager.container-monitor.interval-ms=300 nodemanager.resource-type.yarn.io/gpu=2 node-labels.enabled=true nm.liveness-monitor.expiry-interval-ms=9000
+	resourcemanager.scheduler.monitor.enable=true resourcemanager.work-preserving-recovery.scheduling-wait-ms=1500`),
+	prefixed("yarn.resourcemanager.monitor.capacity.preemption.", "monitoring_interval=500 max_wait_before_kill=8000 total_preemption_per_round=1 natural_termination_factor=1"),
+	prefixed("capacity:yarn.scheduler.capacity.", `root.queues=default,urgent,small root.default.capacity=40 root.urgent.capacity=58 root.small.capacity=2 root.default.user-limit-factor=9
+	root.small.maximum-am-resource-percent=0.1 root.small.user-limit-factor=9 root.default.maximum-am-resource-percent=1 root.accessible-node-labels.fast.capacity=100
+	root.default.accessible-node-labels.fast.capacity=100 resource-calculator=org.apache.hadoop.yarn.util.resource.DominantResourceCalculator`),
+	[]string{"types:yarn.resource-types=yarn.io/gpu"})
+
+func prefixed(prefix, words string) (all []string) {
+	for word := range strings.FieldsSeq(words) {
+		all = append(all, prefix+word)
+	}
+	return all
+}
+
+// Case 14.
+func TestMemoryIsChecked(t *testing.T) {
+	u, probe := lab.NewUser(t, "yarn", strict...).Probe("openmpi4")
+	u.Run("run", "-n", "12", "--require", "n2", "--memory", "256M", probe, "loop", "15").Exits(0, "^size=12", "asking for 976 MiB more .* virtual memory")
+	u.Run("run", "-n", "16", "--require", "n2", "--memory", "1M", "--mpi", "mpich", "--wireup", "mpirun", "sleep", "1.5").Exits(0)
+	u.Run("run", "-n", "3", "--require", "n2", "--memory", "256M", "/usr/bin/python3", "-c", "import os, time; x = b'x' * (1400 << 20) * (os.environ['MPIYARN_RANK'] == '1'); time.sleep(99)").
+		Exits(137, `killed the container of rank 1 on host n2: it (used [\d.]+ GB and was granted 1.3 GB|mapped)`, "hint: ask for more with --memory")
+	u.Run(script(u, 1, "exec /usr/bin/python3 -c 'import mmap, time; x = mmap.mmap(-1, 8 << 30, prot=0); time.sleep(99)'", "--memory", "256M")...).
+		Exits(137, `it mapped [\d.]+ GB of virtual memory and may map 2.6 GB, .*vmem-pmem-ratio`)
+}
+
+func TestLabelsAndGPUs(t *testing.T) {
+	u := lab.NewUser(t, "yarn", strict...).With("MPIYARN_MPI=none")
+	u.Run("run", "-n", "4", "--gpus-per-rank", "2", "hostname").Prints(lab.Nodes...)
+	u.Run("run", "-n", "5", "--gpus-per-rank", "2", "true").Exits(125, "can hold 4")
+	admin := func(args ...string) {
+		lab.Testbed(t, append([]string{"java", "-Did=y", "org.apache.hadoop.yarn.client.cli.RMAdminCLI"}, args...)...)
+	}
+	admin("-addToClusterNodeLabels", "fast")
+	admin("-replaceLabelsOnNode", "n3=fast")
+	defer admin("-replaceLabelsOnNode", "n3=")
+	admin("-refreshQueues")
+	u.Run("run", "-n", "2", "--node-label", "fast", "hostname").Prints("n3", "n3")
+}
+
+// Case 32.
+func TestMastersShareIsUsedUp(t *testing.T) {
+	u := lab.NewUser(t, "yarn", strict...).With("MPIYARN_MPI=none", "MPIYARN_QUEUE=small", "MPIYARN_MEMORY=1M")
+	var holders []*lab.Run
+	for len(holders) < 70 {
+		r := u.Start("run", "-n", "1", "--acquire-timeout", "8s", "--name", fmt.Sprint("master", len(holders)), "sleep", "999").Awaits(1, "acquired 1/1|error:")
+		if strings.Contains(r.Err(), "error:") {
+			r.Exits(125, "^mpiyarn: acquired 0/1; .*AM resource limit exceeded")
+			awaitApplication(u, fmt.Sprint("master", len(holders)), func(a application) bool { return a.FinalStatus == "FAILED" || a.FinalStatus == "KILLED" })
+			break
+		}
+		holders = append(holders, r)
+	}
+	equal(t, "whether the share ran out", len(holders) < 70, true)
+	for _, r := range holders {
+		r.Signal(syscall.SIGTERM).Exits(143)
+	}
+}
+
+const checkpoint = `trap 'echo saved; exit 1' TERM; echo attempt $MPIYARN_ATTEMPT; ((MPIYARN_ATTEMPT > 1)) || { sleep 999 & wait; }`
+
+func TestPreemption(t *testing.T) {
+	u := lab.NewUser(t, "yarn", strict...).With("MPIYARN_MPI=none", "MPIYARN_MEMORY=7G")
+	r := u.Start("run", "-n", "8", "--retries", "1", "bash", "-c", checkpoint).Awaits(8, "^attempt 1")
+	u.Run("run", "-n", "2", "--queue", "urgent", "true").Exits(0)
+	r.Exits(0, "was preempted.*trying again, as attempt 2").Awaits(8, "^saved").Awaits(8, "^attempt 2")
+}
+
+// Case 30, and a restart.
+func TestResourceManagerComesAndGoes(t *testing.T) {
+	u := lab.NewUser(t, "yarn", strict...).With("MPIYARN_MPI=none", "MPIYARN_MEMORY=7G", "MPIYARN_HOLD=1h")
+	const waits = "echo ready; until [ -e $0 ]; do sleep 0.1; done"
+	first := u.Start("run", "-n", "6", "sh", "-c", waits, "one").Awaits(6, "^ready")
+	equal(t, "whether finding the active one was quiet", strings.Contains(first.Err(), "not answer"), false)
+	second := u.Start("run", "-n", "4", "sh", "-c", waits, "two").Awaits(1, "acquired 2/4")
+	lab.Testbed(t, "activate", "x")
+	u.Write("one", "")
+	first.Exits(0)
+	second.Awaits(4, "^ready")
+	lab.Testbed(t, "stop", "hadoop-rm")
+	lab.Testbed(t, "stop", "hadoop-rm2")
+	second.Awaits(1, "does not answer; trying again")
+	lab.Testbed(t, "start", "hadoop-rm")
+	lab.Testbed(t, "start", "hadoop-rm2")
+	u.Shell("until : <>/dev/tcp/login/8033 && : <>/dev/tcp/n1/8033; do sleep 0.3; done 2>&-")
+	lab.Testbed(t, "activate", "y")
+	u.Run("run", "-n", "1", "--acquire-timeout", "2m", "--memory", "1G", "true").End() // the nodes come back one by one
+	u.Write("two", "")
+	second.Exits(0)
+	awaitApplication(u, "sh", func(a application) bool { return a.FinalStatus == "SUCCEEDED" })
+	equal(t, "the attempt", u.Status("2").Attempt, 1)
+}
+
+func TestNodeManagerKilled(t *testing.T) {
+	u := lab.NewUser(t, "yarn", strict...).With("MPIYARN_MPI=none")
+	r := u.Start("run", "-n", "3", "--max-ranks-per-host", "1", "--retries", "1", "bash", "-c", "echo $MPIYARN_CONTAINER_ID; "+checkpoint).Awaits(3, "^attempt 1")
+	victim := u.Status().Hosts[1].Name
+	lab.Testbed(t, "stop", "hadoop-"+victim)
+	defer lab.Testbed(t, "start", "hadoop-"+victim)
+	r.Exits(0, "lost rank 1 with its host "+victim).Awaits(3, "^attempt 2")
+	containers := slices.DeleteFunc(r.Lines(), func(line string) bool { return !strings.HasPrefix(line, "container_") })
+	equal(t, "the containers over both attempts", len(slices.Compact(containers)), 4)
+	equal(t, "the state", u.Status().State, record.Succeeded)
+}

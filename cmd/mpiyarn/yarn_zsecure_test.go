@@ -1,0 +1,101 @@
+package main_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/mpiyarn/mpiyarn/cmd/internal/lab"
+)
+
+// locked is a cluster with Kerberos and HDFS, whose tokens roll over and expire within seconds.
+func locked(protection string) []string {
+	return []string{
+		"--secure", "core:hadoop.rpc.protection=" + protection, "yarn.am.liveness-monitor.expiry-interval-ms=6000",
+		"yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs=19", "hdfs:dfs.namenode.delegation.token.renew-interval=10000",
+		"capacity:yarn.scheduler.capacity.maximum-am-resource-percent=0.5",
+	}
+}
+
+// lockedOut returns a user with a ticket, in a folder that the nodes cannot see.
+func lockedOut(t *testing.T, protection string) *lab.User {
+	u := lab.NewUser(t, "yarn", locked(protection)...)
+	dir, _ := os.MkdirTemp("/tmp", "unshared")
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	u = u.In(dir).With("KRB5CCNAME=FILE:" + dir + "/ticket")
+	u.Shell("kinit -kt $HADOOP_CONF_DIR/lab.keytab lab").Exits(0)
+	return u
+}
+
+// hideMPIs takes every MPI away from the nodes.
+func hideMPIs(t *testing.T) {
+	files := "/usr/bin/orterun /usr/bin/orted /usr/bin/mpiexec.hydra $(readlink -f /usr/lib/*/libmpi.so.40 /usr/lib/*/libmpich.so.12)"
+	dirs := lab.Tools + "/mpich5 " + lab.Tools + "/openmpi5 " + lab.Tools + "/intel"
+	for _, node := range lab.Nodes {
+		lab.On(t, node, "for f in "+files+"; do mount --bind /dev/null $f; done; for d in "+dirs+"; do mount -t tmpfs tmpfs $d; done")
+		t.Cleanup(func() { lab.On(t, node, "umount -l "+files+" "+dirs) })
+	}
+}
+
+const hdfs = `hdfs() { curl -sSfL --negotiate -u : "${@:3}" "http://login:9870/webhdfs/v1$1?op=$2"; }; `
+
+func TestLockedDownCluster(t *testing.T) {
+	u, mpich := lockedOut(t, "privacy").Probe("mpich5")
+	_, openmpi := u.Probe("openmpi5")
+	// This job outlives a rollover of the master's token, and the first life of HDFS's.
+	long := u.Start("run", "-n", "1", "--mpi=none", "--hdfs-out", "OUT=hdfs:///long", "sh", "-c", "sleep 32; echo late >{OUT}")
+	u.Shell(hdfs + "cp " + mpich + " app && cp " + openmpi + " open && tar cf ompi.tar -C " + lab.Tools + "/openmpi5 bin lib etc share/openmpi share/pmix share/prte && " +
+		"for i in 1 2 3 4; do seq ${i}01 ${i}99 >part; hdfs /in/part-$i CREATE -T part; done; echo 7 >part; hdfs /in/_SUCCESS CREATE -T part; hdfs /kit/seven CREATE -T part").Exits(0)
+	hideMPIs(t)
+	u.Run(spread(u, 4, "--require", "n1,n2", "--send-libs", "--hdfs-in", "IN=hdfs:///in", "--hdfs-out", "OUT=hdfs:///out", "./app", "add", "{IN}", "{OUT}")...).Prints("size=4 sum=118800 hosts=2")
+	u.Shell(hdfs + "a=$(hdfs /out/n1 OPEN) b=$(hdfs /out/n2 OPEN) && hdfs /out/_SUCCESS OPEN && echo $((a + b)) $((a > 0 && b > 0))").Prints("118800 1")
+	u.Run(spread(u, 4, "--send-archive", "ompi.tar", "--mpirun", "ompi/bin/mpirun", "./open")...).Prints("size=4 sum=6 hosts=2")
+	u.Run(script(u, 2, "echo $(wc -l <{ALL}) $(cat kit/seven) $(ls /tmp/unshared* 2>&- | wc -l)", "--hdfs-in-all", "ALL=hdfs:///in", "--send", "hdfs:///kit")...).Prints("396 7 0", "396 7 0")
+
+	u.Run("run", "-n", "1", "--hdfs-in", "IN=hdfs:///gone", "cat", "{IN}").Exits(125, `\Amp.*input hdfs:///gone does not exist|\A\nmp.*input hdfs:///gone does not exist`)
+	u.Run("run", "-n", "1", "--hdfs-out", "OUT=hdfs:///out", "touch", "{OUT}").Exits(125, "output hdfs:///out exists already")
+	u.Run("run", "-n", "1", "--hdfs-in", "IN=hdfs://n3/in", "cat", "{IN}").Exits(125, "WebHDFS does not answer|n3")
+	u.Run("run", "-n", "1", "--require", "n1", "--mpi=none", "--hdfs-out", "OUT=hdfs:///kit/seven/below", "sh", "-c", "echo dear >{OUT}").Exits(125, "upload .* failed|seven")
+
+	// Through TLS, and a name for a pair of which the first is down.
+	u.Shell(`cp -r $HADOOP_CONF_DIR conf 2>&-; sed -i 's/HTTP_AND_HTTPS/HTTPS_ONLY/; s|</configuration>|` +
+		`<property name="dfs.ha.namenodes.pair" value="a,b"/><property name="dfs.namenode.https-address.pair.a" value="login:1"/>` +
+		`<property name="dfs.namenode.https-address.pair.b" value="login:9871"/>&|' conf/hdfs-site.xml`).Exits(0)
+	tls, read := u.With("HADOOP_CONF_DIR="+u.Dir+"/conf"), []string{"run", "-n", "1", "--mpi=none", "--hdfs-in", "IN=hdfs://pair/kit/seven", "cat", "{IN}"}
+	tls.Run(read...).Exits(125, "certificate", "SSL_CERT_FILE")
+	tls.With("SSL_CERT_FILE=" + u.Dir + "/conf/hdfs.pem").Run(read...).Prints("7")
+
+	long.Exits(0)
+	u.Shell(hdfs + "hdfs /long/$(mpiyarn status 1 | awk '/^hosts/ { print substr($2, 1, 2) }') OPEN").Prints("late")
+	logs := lab.On(t, "login", "cat "+lab.Bed+"/log/hadoop-rm.log "+lab.Bed+"/log/hadoop-namenode.log")
+	for _, words := range []string{"The AMRMToken has been rolled-over", "Token cancellation requested"} {
+		equal(t, "whether Hadoop logged "+words, strings.Contains(logs, words), true)
+	}
+}
+
+// Case 34.
+func TestKerberosCredentials(t *testing.T) {
+	u := lockedOut(t, "privacy").With("MPIYARN_MPI=none")
+	run := []string{"run", "-n", "1", "echo", "fine"}
+	for _, cache := range []string{"KCM:", "KEYRING:persistent:1000"} {
+		u.With("KRB5CCNAME="+cache).Run(run...).Exits(125, "of type "+strings.Split(cache, ":")[0], "export KRB5CCNAME=FILE:")
+	}
+	u.Shell("kinit -l 1s -kt $HADOOP_CONF_DIR/lab.keytab lab && sleep 2").Exits(0)
+	u.Run(run...).Exits(125, "expired at", "run kinit")
+	u.Shell("truncate -s 100 ticket").Exits(0)
+	u.Run(run...).Exits(125, "cannot be read")
+	u.Shell("rm ticket").Exits(0)
+	u.Run("doctor").Exits(125, "^failed +credentials +.*there is no ticket", "fix: run kinit")
+	u.With("MPIYARN_KEYTAB="+lab.Bed+"/hadoop/conf/lab.keytab", "MPIYARN_PRINCIPAL=lab").Run(run...).Prints("fine")
+}
+
+// Case 35. The server offers two levels; the client's own setting is the least that it takes.
+func TestRPCProtection(t *testing.T) {
+	for _, offered := range []string{"authentication,privacy", "integrity", "authentication"} {
+		u := lockedOut(t, offered)
+		u.Run("run", "-n", "2", "--mpi=none", "echo", offered).Prints(offered, offered)
+		if offered == "integrity" {
+			u.Shell("cp -r $HADOOP_CONF_DIR conf 2>&-; sed -i s/integrity/privacy/ conf/core-site.xml; HADOOP_CONF_DIR=conf mpiyarn run -n 1 true").Exits(125, "less protection")
+		}
+	}
+}
