@@ -80,10 +80,16 @@ func (n *Negotiator) addRows(table map[askKey]Ask, hosts []Host, priority int, s
 		add(Anywhere, count, true)
 		return
 	}
+	for _, h := range hosts {
+		// By their hosts too, since YARN lets several heartbeats pass before it serves a rack's row.
+		if widened >= 1 && names(n.req.Prefer, h.Name, h.Rack) {
+			places = append(slices.Clip(places), h.Rack)
+		}
+	}
 	for _, i := range n.req.eligible(hosts) {
 		if h := hosts[i]; names(places, h.Name, h.Rack) {
 			add(h.Name, count, true)
-			add(h.Rack, count, widened >= 1 || slices.Contains(places, h.Rack))
+			add(h.Rack, count, slices.Contains(places, h.Rack))
 		}
 	}
 	add(Anywhere, count, widened >= 2)

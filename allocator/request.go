@@ -78,7 +78,7 @@ func (r Request) String() string {
 func names(places []string, host, rack string) bool {
 	short, _, _ := strings.Cut(host, ".")
 	return slices.ContainsFunc(places, func(place string) bool {
-		return place == rack || strings.EqualFold(place, host) || strings.EqualFold(place, short)
+		return place == rack && rack != "" || strings.EqualFold(place, host) || strings.EqualFold(place, short)
 	})
 }
 

@@ -81,7 +81,7 @@ func TestDirectives(t *testing.T) {
 	if err != nil || v.Text("ranks") != "4" || v["ranks"].Source != "s:2" || len(v.List("env")) != 2 {
 		t.Errorf("got %v, %v", v, err)
 	}
-	for text, words := range map[string]string{"#\n#MPIYARN --tiem 1h": "s:2: unknown flag", "echo\n#MPIYARN -n 1": "s:2: this #MPIYARN line comes after", "#MPIYARN n 4": "is not a flag"} {
+	for text, words := range map[string]string{"#\n#MPIYARN --timme 1h": "s:2: unknown flag", "echo\n#MPIYARN -n 1": "s:2: this #MPIYARN line comes after", "#MPIYARN n 4": "is not a flag"} {
 		_, err := ParseDirectives(text, "s", all)
 		wantError(t, text, err, words)
 	}

@@ -211,12 +211,15 @@ func (j *job) settle() {
 	if j.outcome == nil && j.size > 0 {
 		j.schedule(now)
 	}
-	j.flush()
+	if j.flush(); j.due && !j.exchanging && !j.broken && j.negotiator != nil {
+		j.post(func() {})
+	}
 }
 
 // ready begins the job's work.
 func (j *job) ready() {
 	j.enter(record.Starting)
+	j.due = true // so that the manager hears that its containers are in use
 	j.alarm = j.newAlarm(j.spec.Limits, "the job", j.unfinished, func(o record.Outcome) { j.stop(o, syscall.SIGTERM) })
 	j.alarm.run()
 	var err error

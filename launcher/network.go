@@ -38,7 +38,7 @@ func (l *launch) chooseNetwork() error {
 			l.world.Subnets = append(l.world.Subnets, h.route.Subnet)
 		}
 	}
-	l.world.Head = routes[0].Address
+	l.world.Head, l.world.HeadInterface = routes[0].Address, routes[0].Interface
 	return nil
 }
 

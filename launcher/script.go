@@ -46,16 +46,19 @@ func (j *job) startScript() error {
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env, cmd.SysProcAttr = append(os.Environ(), env...), &syscall.SysProcAttr{Setpgid: true}
 	out, err := j.scriptPipe(1)
-	errs := out // one pipe keeps their order
-	defer out.Close()
-	if err == nil && j.spec.Error != "" {
-		errs, err = j.scriptPipe(2)
-		defer errs.Close()
-	}
-	if cmd.Stdout, cmd.Stderr = out, errs; err == nil {
-		err = cmd.Start()
-	}
 	if err != nil {
+		return err
+	}
+	defer out.Close()
+	if cmd.Stdout, cmd.Stderr = out, out; j.spec.Error != "" { // one pipe keeps their order
+		errs, err := j.scriptPipe(2)
+		if err != nil {
+			return err
+		}
+		defer errs.Close()
+		cmd.Stderr = errs
+	}
+	if err := cmd.Start(); err != nil {
 		return Fail(record.Outcome{Code: 126, Cause: record.NotRunnable, Reason: "the script could not be started: " + err.Error()})
 	}
 	j.signalScript = func(sig syscall.Signal) { SignalTree(cmd.Process, sig) }

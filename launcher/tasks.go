@@ -215,9 +215,6 @@ func (j *job) schedule(now time.Time) {
 		j.follow(j.queue.Demand())
 	}
 	j.applyChanges()
-	if j.due && !j.exchanging {
-		j.post(func() {})
-	}
 }
 
 func (j *job) follow(demand int) {

@@ -22,8 +22,8 @@ type World struct {
 	// Plain is set if no host has a fabric or a GPU, so that looking for one is a waste.
 	Plain bool
 	// Subnets hold the hosts' addresses, and Head is the one of mpirun's host.
-	Subnets []string
-	Head    string
+	Subnets             []string
+	Head, HeadInterface string
 }
 
 // Hosts returns all the hosts with their ranks.
@@ -109,8 +109,8 @@ func (w World) Command(hostfilePath, ssh string, placeholder []string) []string 
 			}
 		}
 	}
-	switch {
-	case w.Mpirun.Family == OpenMPI:
+	switch w.Mpirun.Family {
+	case OpenMPI:
 		hostfileFlag, mapper := "--hostfile", "slot"
 		if len(w.Parts) > 1 { // --hostfile would be for the first program alone
 			hostfileFlag, mapper = "--default-hostfile", "seq"
@@ -128,16 +128,15 @@ func (w World) Command(hostfilePath, ssh string, placeholder []string) []string 
 		if len(w.Subnets) > 0 && !onLoopback && !w.chose(network+"exclude", "oob_tcp_if_include", "oob_tcp_if_exclude") {
 			param(flag, network+"include", strings.Join(w.Subnets, ","))
 		}
-	case w.Mpirun.Family == Intel:
+	case Intel:
 		argv = append(argv, "-bootstrap", "ssh", "-bootstrap-exec", ssh, "-machinefile", hostfilePath, "-branch-count", "0")
 	default:
 		argv = append(argv, "-launcher", "ssh", "-launcher-exec", ssh, "-f", hostfilePath)
-		if !w.chose("-bind-to", "-map-by", "-topolib") { // or MPICH 5 writes the topology to /tmp, where it stays if we end it
-			argv = append(argv, "-topolib", "none")
-		}
 	}
 	if w.Family.SpeaksPMI() && w.Head != "" && !w.chose("-iface", "-localhost", "HYDRA_IFACE", "I_MPI_HYDRA_IFACE") {
-		argv = append(argv, "-localhost", w.Head)
+		if argv = append(argv, "-localhost", w.Head); w.Mpirun.Family == Intel { // which would go on using its host's name
+			argv = append(argv, "-iface", w.HeadInterface)
+		}
 	}
 	argv = append(argv, w.Args...)
 	for i, part := range w.Parts {

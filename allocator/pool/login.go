@@ -119,12 +119,12 @@ func explain(h hostfile.Host, err error) error {
 	switch words := err.Error(); {
 	case strings.Contains(words, "has changed") || strings.Contains(words, "HAS CHANGED"):
 		e.Reason = "its host key has changed"
-		e.Hintf("ask the host's owner why; `ssh %s` says how to accept the new key", name)
+		return e.Hintf("ask the host's owner why; `ssh %s` says how to accept the new key", name)
 	case strings.Contains(words, "Host key verification failed"):
 		e.Reason = "its host key is not known"
-		e.Hintf("run `ssh %s` once, and check the key that it shows", name)
+		return e.Hintf("run `ssh %s` once, and check the key that it shows", name)
 	case strings.Contains(words, "Permission denied"):
-		e.Hintf("set up a key with `ssh-copy-id %s`; if it has a passphrase, load it with ssh-add", name)
+		return e.Hintf("set up a key with `ssh-copy-id %s`; if it has a passphrase, load it with ssh-add", name)
 	}
 	return e
 }

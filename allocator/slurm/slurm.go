@@ -119,7 +119,7 @@ func (b *Backend) Terms(ctx context.Context, req allocator.Request) (terms alloc
 		}
 	}
 	if len(b.hosts) == 0 {
-		return terms, allocator.Errorf(allocator.Refused, "Slurm has no hosts in a partition named %q", req.Queue).Hintf("`mpiyarn hosts --queues` lists the partitions")
+		return terms, allocator.Errorf(allocator.Refused, "Slurm has no partition named %q that you may use", req.Queue).Hintf("`mpiyarn hosts --queues` lists the partitions")
 	}
 	if terms.Hosts = b.hosts; len(req.Prefer) > 0 {
 		terms.Notes = []string{"Slurm chooses the hosts itself, so --prefer has no effect"}

@@ -13,10 +13,11 @@ import (
 func TestAllReduce(t *testing.T) {
 	on(t, []string{"yarn", "local", "pool"}, func(t *testing.T, u *lab.User) {
 		hosts := 4
-		if u.Backend == "yarn" { // case 11: no sshd, and no keys of the user's
+		switch u.Backend {
+		case "yarn": // case 11: no sshd, and no keys of the user's
 			lab.Stop(t, "sshd", "sshd-*")
 			u = u.With("HOME=/nonexistent")
-		} else if u.Backend == "local" {
+		case "local":
 			hosts = 1
 		}
 		for _, mpi := range lab.MPIs {

@@ -49,7 +49,8 @@ func TestSlurmsOwnWords(t *testing.T) {
 	u.Shell("squeue -h -t PENDING").Prints("")
 	u.Shell("scancel -n wide").Exits(0)
 	all.Exits(143, "was cancelled, as by scancel")
-	u.Run("run", "-n", "1", "--queue", "staff", "true").Exits(125, "Slurm refused the job: .*not permitted")
+	u.Run("run", "-n", "1", "--queue", "staff", "true").Exits(125, "staff.* that you may use")
+	u.Run("run", "-n", "1", "--node-label", "nope", "true").Exits(125, "Slurm refused the job: .*Invalid feature")
 	u.Run("run", "-n", "65", "true").Exits(125, "needs 65 containers.*can hold 64")
 }
 

@@ -30,7 +30,7 @@ func awaitApplication(u *lab.User, name string, wanted func(application) bool) (
 				return nil
 			}
 		}
-		return fmt.Errorf("no application %s is as wanted: %+v (%v)", name, reply, err)
+		return fmt.Errorf("no application %s is as wanted: %+v (%w)", name, reply, err)
 	})
 	return found
 }
@@ -105,7 +105,7 @@ func TestPlacement(t *testing.T) {
 	u.Run("run", "-n", "4", "--require", "/r2", "--max-ranks-per-host", "2", "hostname").Prints("n2", "n2", "n4", "n4")
 	u.Run("run", "-n", "2", "--exclude", "/r1,n2", "hostname").Prints("n4", "n4")
 	u.Run("run", "-n", "6", "true").Exits(0, "on 1 host")
-	u.Run("run", "-n", "3", "--memory", "8G", "--prefer", "n3", "--relax-after", "2500ms", "hostname").Prints("n3", "n3", "n1")
+	u.Run("run", "-n", "3", "--memory", "8G", "--prefer", "n3", "--relax-after", "4s", "hostname").Prints("n3", "n3", "n1")
 	u.Run("run", "-n", "2-20", "--memory", "8G", "true").Exits(0, "starting with 8 of up to 20 ranks")
 }
 

@@ -192,7 +192,7 @@ func (s Store) List(recent int) (jobs []*Status, err error) {
 		if old && unix.Access(filepath.Join(s.Path(id), summaryFile), unix.F_OK) == nil {
 			continue
 		}
-		if status, bad := s.Summary(id); bad == nil && !(old && status.State.Ended()) {
+		if status, bad := s.Summary(id); bad == nil && (!old || !status.State.Ended()) {
 			jobs = append(jobs, status)
 		} else if !errors.Is(bad, ErrNoJob) {
 			err = cmp.Or(err, bad)

@@ -68,7 +68,7 @@ kerberos_up() {
 # HDFS serves both HTTP and HTTPS, the latter with a certificate of its own in $CONF/hdfs.pem.
 hdfs_settings() {
   local names
-  names=$(printf 'dns:%s,' login $(nodes | xargs))
+  names=$({ echo login; nodes; } | xargs printf 'dns:%s,')
   mkdir -p "$CONF"/webapps/{hdfs,datanode,static}
   keytool -genkeypair -keyalg EC -alias hdfs -dname CN=testbed -ext "san=${names%,}" -ext bc:c -keystore "$CONF/hdfs.p12" -storepass testbed 2>/dev/null
   keytool -exportcert -rfc -alias hdfs -keystore "$CONF/hdfs.p12" -storepass testbed >"$CONF/hdfs.pem"
@@ -78,6 +78,8 @@ hdfs_settings() {
     "hdfs:dfs.namenode.name.dir=$BED/hadoop/data/name" "hdfs:dfs.datanode.data.dir=$BED/hadoop/data/\${host}/blocks"
 }
 
+# logged PATTERN WORDS N tells whether the logs that match have the words that often.
+# shellcheck disable=SC2086 # it is a pattern
 logged() { [ "$(cat "$BED"/log/$1.log | grep -c "$2")" -ge "$3" ]; }
 
 hdfs_up() {

@@ -48,7 +48,7 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs, theirs, p.Errors
 	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, 100*time.Millisecond
 	if err := cmd.Start(); err != nil {
-		p.File.Close()
+		p.Close()
 		return nil, err
 	}
 	go func() {
@@ -69,7 +69,7 @@ func (p *Process) Read(buf []byte) (int, error) {
 
 // End closes the socket, gives the command a while to leave by itself, and then kills it.
 func (p *Process) End(patience time.Duration) {
-	p.File.Close()
+	p.Close()
 	select {
 	case <-p.Exited:
 	case <-time.After(patience):

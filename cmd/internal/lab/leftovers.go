@@ -88,7 +88,7 @@ func (u *User) held() error {
 		}
 	case "slurm":
 		if out, err := u.Command("squeue", "--noheader").CombinedOutput(); err != nil || len(out) > 0 {
-			return fmt.Errorf("squeue shows %q (%v)", out, err)
+			return errors.Join(fmt.Errorf("squeue shows %q", out), err)
 		}
 	case "yarn":
 		if slices.Contains(running["yarn"], "--secure") { // its web service wants a ticket
@@ -98,7 +98,7 @@ func (u *User) held() error {
 			ClusterMetrics *struct{ AppsPending, AppsRunning, ContainersAllocated int }
 		}
 		if err := u.Manager("metrics", &reply); err != nil || reply.ClusterMetrics == nil {
-			return fmt.Errorf("ask the ResourceManager: %v", err)
+			return errors.Join(errors.New("the ResourceManager gave no metrics"), err)
 		} else if m := *reply.ClusterMetrics; m.AppsPending+m.AppsRunning+m.ContainersAllocated > 0 {
 			return fmt.Errorf("the ResourceManager shows %+v", m)
 		}

@@ -160,7 +160,7 @@ func (a *agent) serve(arrive func() (allocator.Arrival, error), openStore stage.
 			return errors.New("the launcher stopped answering")
 		}
 		if err != nil || m.Kind == wire.Quit {
-			return nil // the launcher takes the end of the connection to mean that we have swept
+			return nil //nolint:nilerr // a launcher that has gone needs no word from us
 		}
 		if s := a.step(m); s != nil {
 			s.handle(m)

@@ -1,23 +1,29 @@
 package agent
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"syscall"
 
 	"github.com/mpiyarn/mpiyarn/launcher/internal/proc"
 )
 
-var segmentName = regexp.MustCompile(`^/dev/shm/(mpich_shm_|mpich_shar_tmp|Intel_MPI_)`)
+var segmentName = regexp.MustCompile(`^/dev/shm/(mpich_shm_|mpich_shar_tmp|Intel_MPI_)|^` + topologyFiles)
 
-// removeSegments frees the shared memory that MPICH and Intel MPI leave when
-// ranks die. They cannot be given a folder for it, so it is told by its name,
+// topologyFiles are written by MPICH 5's daemon, which does not keep them open.
+const topologyFiles = "/tmp/hydra_hwloc_xmlfile_"
+
+// removeSegments removes the files that MPICH and Intel MPI leave when
+// ranks die. They cannot be given a folder for those, so each is told by its name,
 // by being this user's, and by no process having it any more.
 func removeSegments() {
 	unused := map[string]bool{}
 	paths, _ := filepath.Glob("/dev/shm/*")
-	for _, path := range paths {
+	topologies, _ := filepath.Glob(topologyFiles + "*")
+	for _, path := range append(paths, topologies...) {
 		if info, err := os.Lstat(path); err == nil && segmentName.MatchString(path) && int(info.Sys().(*syscall.Stat_t).Uid) == os.Getuid() {
 			unused[path] = true
 		}
@@ -26,7 +32,9 @@ func removeSegments() {
 		return
 	}
 	for _, path := range proc.FilesInUse() {
-		delete(unused, path)
+		if delete(unused, path); filepath.Base(path) == "hydra_pmi_proxy" {
+			maps.DeleteFunc(unused, func(file string, _ bool) bool { return slices.Contains(topologies, file) })
+		}
 	}
 	for path := range unused {
 		_ = os.Remove(path)
