@@ -7,6 +7,8 @@ import (
 	"time"
 )
 
+const packTime = 2 * time.Second
+
 type askKey struct {
 	priority int
 	place    string
@@ -73,11 +75,14 @@ func (n *Negotiator) addRows(table map[askKey]Ask, hosts []Host, priority int, s
 	}
 	if len(places) == 0 {
 		// Naming the roomiest hosts packs the job, and is granted sooner than Anywhere alone.
-		for _, i := range n.req.Place(hosts, size, count, n.onHost, n.terms.IgnoresCPUs) {
+		// They have a moment to themselves, in which each reports to the manager.
+		placed := n.req.Place(hosts, size, count, n.onHost, n.terms.IgnoresCPUs)
+		relax := len(placed) < count || now.Sub(n.since) >= packTime
+		for _, i := range placed {
 			add(hosts[i].Name, 1, true)
-			add(hosts[i].Rack, 1, true)
+			add(hosts[i].Rack, 1, relax)
 		}
-		add(Anywhere, count, true)
+		add(Anywhere, count, relax)
 		return
 	}
 	for _, h := range hosts {

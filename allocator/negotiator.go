@@ -77,7 +77,7 @@ const (
 // NewNegotiator begins to negotiate a request that has been through Fit.
 func NewNegotiator(req Request, terms Terms, seed uint64, now time.Time) *Negotiator {
 	n := &Negotiator{
-		req: req, terms: terms, hosts: terms.Hosts, random: rand.New(rand.NewPCG(seed, 0)),
+		req: req, terms: terms, hosts: slices.Clone(terms.Hosts), random: rand.New(rand.NewPCG(seed, 0)),
 		held: map[string]*Container{}, onHost: map[string]int{}, answered: map[string]bool{}, gone: map[string]bool{},
 		warned: map[string]bool{}, failures: map[string]int{}, sent: map[askKey]Ask{}, avoided: map[string]bool{},
 		gang: gang{since: now, progressed: now, hold: req.Hold},
@@ -123,9 +123,6 @@ func (n *Negotiator) say(kind ChangeKind, format string, args ...any) {
 // Observe takes in the manager's news.
 func (n *Negotiator) Observe(news News, now time.Time) {
 	n.why, n.heard = news.Diagnosis, true
-	if news.Hosts != nil {
-		n.hosts = news.Hosts
-	}
 	if news.Headroom != nil {
 		n.headroom = news.Headroom
 	}
@@ -150,6 +147,9 @@ func (n *Negotiator) Observe(news News, now time.Time) {
 		}
 		n.plan.Release = slices.DeleteFunc(n.plan.Release, func(id string) bool { return id == e.ID })
 		delete(n.gone, e.ID)
+	}
+	if news.Hosts != nil {
+		n.hosts = slices.Clone(news.Hosts)
 	}
 	for _, id := range news.Preempting {
 		if c := n.held[id]; c != nil && !n.warned[id] {
@@ -183,6 +183,7 @@ func (n *Negotiator) grant(c Container, now time.Time) {
 	n.held[c.ID] = &c
 	n.onHost[c.Host] += c.Slots
 	n.progressed = now
+	n.charge(c, 1)
 	switch {
 	case n.sent[askKey{c.Priority, c.Host}].Count > 0:
 		n.tally.hostLocal++
@@ -192,6 +193,14 @@ func (n *Negotiator) grant(c Container, now time.Time) {
 		n.tally.anywhere++
 	}
 	n.changes = append(n.changes, Change{Kind: Assigned, Container: c})
+}
+
+// charge keeps our view of a host right until the manager sends the next.
+func (n *Negotiator) charge(c Container, sign int) {
+	if i := slices.IndexFunc(n.hosts, func(h Host) bool { return h.Name == c.Host }); i >= 0 {
+		h := &n.hosts[i]
+		h.Used, h.UsedSlots = h.Used.Plus(sign, n.req.Shapes[c.Shape].Size), h.UsedSlots+sign*c.Slots
+	}
 }
 
 // faultOf returns why a grant is of no use, or sets its slots and returns "".
@@ -230,6 +239,7 @@ func (n *Negotiator) remove(id string, cause Cause, why string) {
 	delete(n.warned, id)
 	n.wants[c.Shape].have -= c.Slots
 	n.onHost[c.Host] -= c.Slots
+	n.charge(*c, -1)
 	n.giveBack(id)
 	n.changes = append(n.changes, Change{Kind: Removed, Container: *c, Cause: cause, Text: why})
 }

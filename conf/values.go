@@ -107,13 +107,10 @@ func (v Values) Warning(name string) (syscall.Signal, time.Duration) {
 
 // Nearest returns the name that word is most likely a slip for, or "".
 func Nearest(word string, names []string) string {
-	best, bestScore := "", 0.8
+	best, fewest := "", min(len(word), 3+len(word)/4)
 	for _, name := range names {
-		if len(word) > 64 {
-			break
-		}
-		if score := smetrics.JaroWinkler(strings.ToLower(word), name, 0.7, 4); score > bestScore {
-			best, bestScore = name, score
+		if edits := smetrics.WagnerFischer(strings.ToLower(word[:min(len(word), 64)]), name, 1, 1, 2); edits < fewest {
+			best, fewest = name, edits
 		}
 	}
 	return best

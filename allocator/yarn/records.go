@@ -80,7 +80,8 @@ func tidy(diagnostics string) string {
 	return strings.TrimSuffix(strings.Join(words, " "), "N/A")
 }
 
-func ending(status *pb.ContainerStatus) allocator.Ending {
+// ending says why a container ended. Launcher is our address.
+func ending(status *pb.ContainerStatus, launcher string) allocator.Ending {
 	code, text := status.GetExitStatus(), status.GetDiagnostics()
 	e := allocator.Ending{ID: containerName(status.GetContainerId()), Cause: allocator.ContainerLost, Why: cmp.Or(tidy(text), fmt.Sprintf("its agent exited with status %d", code))}
 	switch m := usage.FindStringSubmatch(text); {
@@ -88,6 +89,10 @@ func ending(status *pb.ContainerStatus) allocator.Ending {
 		e.Why = fmt.Sprintf("it used %s and was granted %s", m[1], m[2])
 	case code == exitVirtualMemory && m != nil:
 		e.Why = fmt.Sprintf("it mapped %s of virtual memory and may map %s, which is its %s times yarn.nodemanager.vmem-pmem-ratio", m[3], m[4], m[2])
+	case strings.Contains(text, "FSDownload"):
+		cause, _, _ := strings.Cut(text[strings.LastIndex(text, "Exception")+1:], "\n")
+		_, cause, _ = strings.Cut(cause, ": ")
+		e.Why = fmt.Sprintf("the node could not fetch the agent from %s (%s); if a firewall is in the way, set --address and --ports", launcher, tidy(cause))
 	case code == exitPreempted:
 		e.Cause = allocator.Preempted
 	case code == exitAborted && strings.Contains(text, "node"):

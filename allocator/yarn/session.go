@@ -307,7 +307,7 @@ func (s *session) digest(reply *pb.AllocateResponse, news *allocator.News) {
 		})
 	}
 	for _, status := range reply.GetCompletedContainerStatuses() {
-		news.Ended = append(news.Ended, ending(status))
+		news.Ended = append(news.Ended, ending(status, s.listener.Address()))
 		delete(s.containers, containerName(status.GetContainerId()))
 	}
 	for _, node := range reply.GetUpdatedNodes() {
@@ -334,6 +334,10 @@ func (s *session) survey(ctx context.Context, news *allocator.News) {
 		s.surveyed = time.Now()
 		if report, err := s.report(ctx); err == nil {
 			s.why, _, _ = strings.Cut(tidy(report.GetDiagnostics()), " Details :")
+		}
+		// The scheduler explains itself only to a managed master.
+		if s.why == "" && len(s.containers) == 0 && news.Headroom != nil && *news.Headroom == (allocator.Resources{}) {
+			s.why = "the ResourceManager gives the job no headroom: its queue is full, or that queue's AM resource limit (maximum-am-resource-percent) is used up"
 		}
 		if hosts, err := s.nodes(ctx); err == nil {
 			s.hosts, news.Hosts = hosts, hosts

@@ -44,7 +44,7 @@ var (
 func spread(u *lab.User, n int, args ...string) []string {
 	run := []string{"run", "-n", fmt.Sprint(n)}
 	if u.Backend != "local" {
-		run = append(run, "--max-ranks-per-host", fmt.Sprint((n+1)/2))
+		run = append(run, "--require", "n1,n2", "--max-ranks-per-host", fmt.Sprint((n+1)/2))
 	}
 	return append(run, args...)
 }

@@ -1,6 +1,7 @@
 package main_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -184,7 +185,7 @@ func TestMemoryIsChecked(t *testing.T) {
 	u, probe := lab.NewUser(t, "yarn", strict...).Probe("openmpi4")
 	u.Run("run", "-n", "12", "--require", "n2", "--memory", "256M", probe, "loop", "15").Exits(0, "^size=12", "asking for 976 MiB more .* virtual memory")
 	u.Run("run", "-n", "16", "--require", "n2", "--memory", "1M", "--mpi", "mpich", "--wireup", "mpirun", "sleep", "1.5").Exits(0)
-	u.Run("run", "-n", "3", "--require", "n2", "--memory", "256M", "/usr/bin/python3", "-c", "import os, time; x = b'x' * (1400 << 20) * (os.environ['MPIYARN_RANK'] == '1'); time.sleep(99)").
+	u.Run("run", "-n", "3", "--require", "n2", "--memory", "256M", "/usr/bin/python3", "-c", "import os, time; x = (os.environ['MPIYARN_RANK'] == '1') * (1300 << 20) * b'x'; time.sleep(99)").
 		Exits(137, `killed the container of rank 1 on host n2: it (used [\d.]+ GB and was granted 1.3 GB|mapped)`, "hint: ask for more with --memory")
 	u.Run(script(u, 1, "exec /usr/bin/python3 -c 'import mmap, time; x = mmap.mmap(-1, 8 << 30, prot=0); time.sleep(99)'", "--memory", "256M")...).
 		Exits(137, `it mapped [\d.]+ GB of virtual memory and may map 2.6 GB, .*vmem-pmem-ratio`)
@@ -211,7 +212,7 @@ func TestMastersShareIsUsedUp(t *testing.T) {
 	for len(holders) < 70 {
 		r := u.Start("run", "-n", "1", "--acquire-timeout", "8s", "--name", fmt.Sprint("master", len(holders)), "sleep", "999").Awaits(1, "acquired 1/1|error:")
 		if strings.Contains(r.Err(), "error:") {
-			r.Exits(125, "^mpiyarn: acquired 0/1; .*AM resource limit exceeded")
+			r.Exits(125, "^mpiyarn: acquired 0/1; .*AM resource limit")
 			awaitApplication(u, fmt.Sprint("master", len(holders)), func(a application) bool { return a.FinalStatus == "FAILED" || a.FinalStatus == "KILLED" })
 			break
 		}
@@ -248,12 +249,16 @@ func TestResourceManagerComesAndGoes(t *testing.T) {
 	second.Awaits(1, "does not answer; trying again")
 	lab.Testbed(t, "start", "hadoop-rm")
 	lab.Testbed(t, "start", "hadoop-rm2")
-	u.Shell("until : <>/dev/tcp/login/8033 && : <>/dev/tcp/n1/8033; do sleep 0.3; done 2>&-")
 	lab.Testbed(t, "activate", "y")
-	u.Run("run", "-n", "1", "--acquire-timeout", "2m", "--memory", "1G", "true").End() // the nodes come back one by one
+	u.AwaitStatus("2", func(record.Status) bool {
+		return strings.Count(u.Read(".state/jobs/2/events.jsonl"), "the manager restarted") == 2
+	})
 	u.Write("two", "")
 	second.Exits(0)
-	awaitApplication(u, "sh", func(a application) bool { return a.FinalStatus == "SUCCEEDED" })
+	u.Run("status", "2").Exits(0, "state +succeeded")
+	lab.Eventually(t, func() error {
+		return map[bool]error{false: errors.New("the nodes are not back")}[strings.Count(u.Run("hosts").Out(), " up\n") == 4]
+	})
 	equal(t, "the attempt", u.Status("2").Attempt, 1)
 }
 

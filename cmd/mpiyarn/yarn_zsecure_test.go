@@ -8,10 +8,13 @@ import (
 	"github.com/mpiyarn/mpiyarn/cmd/internal/lab"
 )
 
-// locked is a cluster with Kerberos and HDFS, whose tokens roll over and expire within seconds.
+// locked is a cluster with Kerberos. At privacy it also has HDFS, and its tokens roll over and expire within seconds.
 func locked(protection string) []string {
+	if protection != "privacy" {
+		return []string{"--secure", "core:hadoop.rpc.protection=" + protection}
+	}
 	return []string{
-		"--secure", "core:hadoop.rpc.protection=" + protection, "yarn.am.liveness-monitor.expiry-interval-ms=6000",
+		"--secure", "--hdfs", "core:hadoop.rpc.protection=" + protection, "yarn.am.liveness-monitor.expiry-interval-ms=6000",
 		"yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs=19", "hdfs:dfs.namenode.delegation.token.renew-interval=10000",
 		"capacity:yarn.scheduler.capacity.maximum-am-resource-percent=0.5",
 	}
@@ -52,10 +55,15 @@ func TestLockedDownCluster(t *testing.T) {
 	u.Run(spread(u, 4, "--send-archive", "ompi.tar", "--mpirun", "ompi/bin/mpirun", "./open")...).Prints("size=4 sum=6 hosts=2")
 	u.Run(script(u, 2, "echo $(wc -l <{ALL}) $(cat kit/seven) $(ls /tmp/unshared* 2>&- | wc -l)", "--hdfs-in-all", "ALL=hdfs:///in", "--send", "hdfs:///kit")...).Prints("396 7 0", "396 7 0")
 
-	u.Run("run", "-n", "1", "--hdfs-in", "IN=hdfs:///gone", "cat", "{IN}").Exits(125, `\Amp.*input hdfs:///gone does not exist|\A\nmp.*input hdfs:///gone does not exist`)
+	u.Run("run", "-n", "1", "--hdfs-in", "IN=hdfs:///gone", "cat", "{IN}").Exits(125, `\A\nmpiyarn: error: the input hdfs:///gone does not exist`)
 	u.Run("run", "-n", "1", "--hdfs-out", "OUT=hdfs:///out", "touch", "{OUT}").Exits(125, "output hdfs:///out exists already")
-	u.Run("run", "-n", "1", "--hdfs-in", "IN=hdfs://n3/in", "cat", "{IN}").Exits(125, "WebHDFS does not answer|n3")
-	u.Run("run", "-n", "1", "--require", "n1", "--mpi=none", "--hdfs-out", "OUT=hdfs:///kit/seven/below", "sh", "-c", "echo dear >{OUT}").Exits(125, "upload .* failed|seven")
+	u.Run("run", "-n", "1", "--hdfs-in", "IN=hdfs://n3/in", "cat", "{IN}").Exits(125, "WebHDFS does not answer: n3:9870")
+	doomed := u.Start("run", "-n", "1", "--require", "n1", "--mpi=none", "--hdfs-out", "OUT=hdfs:///taken", "sh", "-c", "echo dear >{OUT}; echo ready; until [ -e /tmp/go ]; do sleep 0.1; done").Awaits(1, "^ready")
+	u.Shell(hdfs + "hdfs /taken CREATE -T part").Exits(0)
+	lab.On(t, "n1", "touch /tmp/go")
+	defer lab.On(t, "n1", "rm /tmp/go")
+	doomed.Exits(125, "the upload to hdfs:///taken failed", "the data is now in .*files/HOST/OUT")
+	u.Shell("cat mpiyarn-*.files/n1/OUT").Prints("dear")
 
 	// Through TLS, and a name for a pair of which the first is down.
 	u.Shell(`cp -r $HADOOP_CONF_DIR conf 2>&-; sed -i 's/HTTP_AND_HTTPS/HTTPS_ONLY/; s|</configuration>|` +
@@ -83,7 +91,7 @@ func TestKerberosCredentials(t *testing.T) {
 	u.Shell("kinit -l 1s -kt $HADOOP_CONF_DIR/lab.keytab lab && sleep 2").Exits(0)
 	u.Run(run...).Exits(125, "expired at", "run kinit")
 	u.Shell("truncate -s 100 ticket").Exits(0)
-	u.Run(run...).Exits(125, "cannot be read")
+	u.Run(run...).Exits(125, "cannot be (read|used)", "run kinit")
 	u.Shell("rm ticket").Exits(0)
 	u.Run("doctor").Exits(125, "^failed +credentials +.*there is no ticket", "fix: run kinit")
 	u.With("MPIYARN_KEYTAB="+lab.Bed+"/hadoop/conf/lab.keytab", "MPIYARN_PRINCIPAL=lab").Run(run...).Prints("fine")

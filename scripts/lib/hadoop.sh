@@ -97,11 +97,12 @@ hadoop_java() {
 }
 
 yarn_up() {
-  local version=3.4.2 secure='' pair='' node rm=yarn.resourcemanager data=$BED/hadoop/data
+  local version=3.4.2 secure='' hdfs='' pair='' node rm=yarn.resourcemanager data=$BED/hadoop/data
   while [[ ${1:-} == --* ]]; do
     case $1 in
     --version) version=$2 && shift ;;
     --secure) secure=yes ;;
+    --hdfs) hdfs=yes ;;
     --pair) pair=yes ;;
     *) die "unknown option $1" ;;
     esac
@@ -121,7 +122,8 @@ yarn_up() {
     "$rm.store.class=$SERVER.resourcemanager.recovery.FileSystemRMStateStore" $rm.connect.retry-interval.ms=500 \
     core:net.topology.node.switch.mapping.impl=org.apache.hadoop.net.TableMapping "core:net.topology.table.file.name=$CONF/racks" \
     capacity:yarn.scheduler.capacity.root.queues=default capacity:yarn.scheduler.capacity.root.default.capacity=100
-  [ -z "$secure" ] || { kerberos_up && hdfs_settings; }
+  [ -z "$secure" ] || kerberos_up
+  [ -z "$hdfs" ] || hdfs_settings
   [ -z "$pair" ] || setting $rm.ha.enabled=true $rm.ha.rm-ids=x,y $rm.hostname.x=n1 $rm.hostname.y=login "$rm.ha.id=\${id}" \
     $rm.ha.automatic-failover.enabled=false $rm.cluster-id=testbed $rm.recovery.enabled=true
   setting "$@"
@@ -130,8 +132,8 @@ yarn_up() {
   daemon hadoop-rm login yarn "${JAVA[@]}" -Did=y $SERVER.resourcemanager.ResourceManager
   [ -z "$pair" ] || daemon hadoop-rm2 n1 yarn "${JAVA[@]}" -Did=x $SERVER.resourcemanager.ResourceManager
   for node in $(nodes); do daemon "hadoop-$node" "$node" yarn "${JAVA[@]}" -Did=y -Dhost="$node" $SERVER.nodemanager.NodeManager; done
-  [ -z "$secure" ] || hdfs_up
-  [ -z "$pair" ] || { await "the start of the ResourceManagers" listens n1 8033 && await "its start" listens login 8033 && activate y; }
+  [ -z "$hdfs" ] || hdfs_up
+  [ -z "$pair" ] || activate y
   await "the start of the NodeManagers" logged hadoop-rm 'Added node .* clusterResource\|Added node .* cluster capacity' "$(nodes | wc -l)"
 }
 
@@ -139,6 +141,8 @@ yarn_up() {
 activate() {
   local admin=(-Did=y org.apache.hadoop.yarn.client.cli.RMAdminCLI) other=x
   [ "$1" = y ] || other=y
+  await "the start of ResourceManager x" listens n1 8033
+  await "the start of ResourceManager y" listens login 8033
   [ ! -e "$BED/hadoop/active" ] || hadoop_java "${admin[@]}" -transitionToStandby $other
   hadoop_java "${admin[@]}" -transitionToActive --forceactive "$1"
   touch "$BED/hadoop/active"

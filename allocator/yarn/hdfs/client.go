@@ -126,7 +126,7 @@ func (c *client) ask(ctx context.Context, method, path, op string, params ...str
 		c.active.CompareAndSwap(active, (active+1)%int32(len(c.NameNodes)))
 	}
 	hint := "its address comes from dfs.namenode.http-address in hdfs-site.xml, and dfs.webhdfs.enabled must be on"
-	if strings.Contains(failures[0], "certificate") {
+	if strings.Contains(fmt.Sprint(failures), "certificate") {
 		hint = "set SSL_CERT_FILE to the cluster's certificate authority, in PEM"
 	}
 	return nil, allocator.Errorf(allocator.Refused, "WebHDFS does not answer: %s", strings.Join(failures, "; ")).Hintf("%s", hint)
