@@ -114,7 +114,7 @@ func parseTOML(text, path string) (top Values, profiles map[string]Values, err e
 		case len(key) > 1 || isTable || inProfile:
 			err = fmt.Errorf("%q is not expected; settings go at the top, or under [profile.NAME]", key.String())
 		case strings.EqualFold(name, "version"):
-			if value != int64(formatVersion) {
+			if fmt.Sprint(value) != fmt.Sprint(formatVersion) {
 				err = fmt.Errorf("this mpiyarn reads settings of version %d, not %v; upgrade it", formatVersion, value)
 			}
 		default:

@@ -102,6 +102,9 @@ func (c *call) detachedJob() (*job, error) {
 	if err != nil {
 		return nil, err
 	}
+	if strings.TrimSpace(script) == "" {
+		return nil, usagef("%s is empty", path)
+	}
 	directives, err := conf.ParseDirectives(script, path, submitScope&^conf.Report)
 	if err != nil {
 		return nil, err

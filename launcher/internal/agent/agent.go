@@ -17,6 +17,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/environ"
@@ -26,6 +27,9 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sys/unix"
 )
+
+// settleTime is how long after starting a rank the agent sheds memory.
+const settleTime = 700 * time.Millisecond
 
 type agent struct {
 	link     *wire.Link
@@ -154,8 +158,11 @@ func (a *agent) serve(arrive func() (allocator.Arrival, error), openStore stage.
 	}
 	link.Store(a.link)
 	a.link.Send(wire.Message{Kind: wire.Greeting, Hello: a.hello(arrival.Handover)})
-	for {
+	for idle := time.AfterFunc(settleTime, proc.Shed); ; {
 		m, err := a.link.Receive()
+		if m.Kind == wire.Start {
+			idle.Reset(settleTime)
+		}
 		if errors.Is(err, wire.ErrSilent) {
 			return errors.New("the launcher stopped answering")
 		}
