@@ -66,6 +66,18 @@ func TestCancelAndAfter(t *testing.T) {
 	equal(t, "the output of job 2", u.Read("mpiyarn-2.out"), "second\n")
 }
 
+func TestScriptThatSubmitsAndIsCancelled(t *testing.T) {
+	u := lab.NewUser(t, "local").With("MPIYARN_MPI=none", "MPIYARN_RANKS=1")
+	u.Write("first.sh", "mpiyarn submit --after $MPIYARN_JOB_ID second.sh\n")
+	u.Write("second.sh", `mpiyarn run bash -c 'trap "sleep 2; echo saved; exit" TERM; echo ready; sleep 999 & wait'`)
+	u.Run("submit", "first.sh").Prints("1")
+	u.Run("wait", "1").Exits(0)
+	u.Start("logs", "-f", "2").Awaits(1, "^ready")
+	u.Run("cancel", "2").Exits(0)
+	u.Run("wait", "2").Exits(143)
+	u.Run("logs", "2").Exits(0, "^saved")
+}
+
 func TestDeadLauncherNeverShowsAsRunning(t *testing.T) {
 	u := lab.NewUser(t, "local")
 	u.Run("submit", "-n", "1", "--mpi", "none", "/bin/sleep", "999").Exits(0)

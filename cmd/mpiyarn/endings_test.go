@@ -59,6 +59,21 @@ func TestLimits(t *testing.T) {
 	u.Run(script(u, 1, `echo once; false`)...).Exits(1, `\Aonce\n\n`)
 }
 
+func TestRetriesAndInput(t *testing.T) {
+	u := lab.NewUser(t, "local")
+	u.Write("input", "a\nb\n")
+	const run = `mpiyarn run -n 1 --mpi none --retries 1 sh -c 'wc -l; [ $MPIYARN_ATTEMPT = 2 ]'`
+	u.Shell(run+" <input").Prints("2", "2")
+	u.Shell("cat input | "+run).Exits(1, `\A2\n\n`, "its input came from a pipe")
+}
+
+func TestStalledStepIsNoSuccess(t *testing.T) {
+	u := lab.NewUser(t, "local")
+	u.Write("job", "#!/bin/bash\nmpiyarn run --mpi none --time 1s head -c 20M /dev/zero | until mpiyarn status | grep -q failed; do sleep 0.1; done\n")
+	u.Run("alloc", "-n", "1", "./job").Exits(0)
+	u.Run("status").Exits(0, "head +failed .*time limit")
+}
+
 // Case 23.
 func TestHostCutOff(t *testing.T) {
 	on(t, []string{"pool", "yarn"}, func(t *testing.T, u *lab.User) {

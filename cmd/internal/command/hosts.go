@@ -8,7 +8,6 @@ import (
 
 	"github.com/mpiyarn/mpiyarn/allocator"
 	"github.com/mpiyarn/mpiyarn/cmd/internal/show"
-	"github.com/mpiyarn/mpiyarn/conf"
 )
 
 // survey asks the cluster about all its hosts, and works out the container that the settings mean.
@@ -89,29 +88,6 @@ func queues(c *call) error {
 	rows := [][]any{{"QUEUE", "STATE", "USED", "MAY SUBMIT"}}
 	for _, q := range all {
 		rows = append(rows, []any{q.Name, q.State, fmt.Sprintf("%.0f%%", 100*q.Used), map[bool]string{true: "yes", false: "no"}[q.MaySubmit]})
-	}
-	show.Table(os.Stdout, rows)
-	return nil
-}
-
-func config(c *call) error {
-	type entry struct {
-		Value  any    `json:"value"`
-		Source string `json:"source"`
-	}
-	all, rows := map[string]entry{}, [][]any{{"SETTING", "VALUE", "SOURCE"}}
-	for _, s := range conf.Settings(^conf.Scope(0)) {
-		if s.FlagOnly {
-			continue
-		}
-		e := entry{c.values.Text(s.Name), cmp.Or(c.values[s.Name].Source, "default")}
-		if s.Repeats {
-			e.Value = append([]string{}, c.values.List(s.Name)...)
-		}
-		all[s.Name], rows = e, append(rows, []any{s.Name, e.Value, e.Source})
-	}
-	if c.values.Bool("json") {
-		return printJSON(all)
 	}
 	show.Table(os.Stdout, rows)
 	return nil

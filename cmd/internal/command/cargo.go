@@ -1,0 +1,124 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/mpiyarn/mpiyarn/conf"
+	"github.com/mpiyarn/mpiyarn/launcher"
+	"github.com/mpiyarn/mpiyarn/mpi"
+	"golang.org/x/sys/unix"
+)
+
+func addCargo(s *launcher.Step, v conf.Values) error {
+	for _, source := range v.List("send") {
+		// A path inside this folder keeps its place, so that arguments which name it still do.
+		name := filepath.Clean(source)
+		if !filepath.IsLocal(name) || strings.Contains(source, "://") {
+			name = filepath.Base(name)
+		}
+		s.Send = append(s.Send, launcher.Cargo{Source: source, Name: name})
+	}
+	for _, given := range v.List("send-archive") {
+		source, name := given, ""
+		if i := strings.LastIndex(given, "#"); i >= 0 && launcher.ArchiveName(given) == "" {
+			source, name = given[:i], given[i+1:]
+		}
+		if name = cmp.Or(name, launcher.ArchiveName(source)); launcher.ArchiveName(source) == "" || !filepath.IsLocal(name) {
+			return usagef("--send-archive: %q is not an archive with a folder's name", given).Hintf("give FILE or FILE#NAME, where FILE ends in .tar, .tar.gz, .tgz, .tar.bz2 or .zip")
+		}
+		s.Send = append(s.Send, launcher.Cargo{Source: source, Name: name, Archive: true})
+	}
+	for i, c := range s.Send {
+		if other := slices.IndexFunc(s.Send, func(o launcher.Cargo) bool { return o.Name == c.Name }); other != i && c.Name != "." {
+			return usagef("%s and %s would both arrive as %s", s.Send[other].Source, c.Source, c.Name).Hintf("rename one of them")
+		}
+	}
+	for i, c := range s.Send {
+		if strings.Contains(c.Source, "://") {
+			continue
+		}
+		if err := unix.Access(c.Source, unix.R_OK); err != nil {
+			return usagef("cannot send %s: %v", c.Source, err)
+		}
+		s.Send[i].Source, _ = filepath.Abs(c.Source)
+	}
+	return nil
+}
+
+// namedFiles returns the arguments, or their parts after =, that name a file here.
+func namedFiles(s *launcher.Step) (names []string) {
+	for _, p := range s.Programs {
+		for _, arg := range p.Argv[1:] {
+			name := arg[strings.LastIndex(arg, "=")+1:]
+			if info, err := os.Stat(mpi.LookPath("./"+name, s.Dir, "")); err == nil && info.Mode().IsRegular() && !filepath.IsAbs(name) {
+				names = append(names, name)
+			} else if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() && strings.HasPrefix(name, s.Dir+"/") {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+func unsent(s *launcher.Step) string {
+	for _, name := range namedFiles(s) {
+		if !slices.ContainsFunc(s.Send, func(c launcher.Cargo) bool {
+			return c.Name == "." || strings.HasPrefix(filepath.Clean(name)+"/", c.Name+"/")
+		}) {
+			return fmt.Sprintf("the argument %s names a file here that was not sent; if the program reads it, add --send %s", name, name)
+		}
+	}
+	return ""
+}
+
+// hostLibrary matches what must be the host's own: the C library, and drivers.
+var hostLibrary = regexp.MustCompile(`^(ld-linux|lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|nsl|cuda|nvidia-[\w-]+)\.so)`)
+
+func addLibraries(s *launcher.Step) error {
+	var programs []string
+	for _, p := range s.Programs {
+		programs = append(programs, p.Path)
+	}
+	for _, name := range namedFiles(s) {
+		programs = append(programs, mpi.LookPath("./"+name, s.Dir, ""))
+	}
+	for _, program := range programs {
+		for _, d := range mpi.Dependencies(program, runHere) {
+			if d.Path == "" {
+				return usagef("%s needs %s, which is not found here", program, d.Name).Hintf("add its folder to LD_LIBRARY_PATH")
+			}
+			if c := (launcher.Cargo{Source: d.Path, Name: filepath.Join(launcher.LibraryFolder, d.Name)}); !hostLibrary.MatchString(d.Name) && !slices.Contains(s.Send, c) {
+				s.Send = append(s.Send, c)
+			}
+		}
+	}
+	return nil
+}
+
+func addDatasets(s *launcher.Step, v conf.Values) error {
+	seen := map[string]bool{}
+	for _, flag := range []string{"hdfs-in", "hdfs-in-all", "hdfs-out"} {
+		for _, given := range v.List(flag) {
+			name, url, _ := strings.Cut(given, "=")
+			mentions := func(arg string) bool { return strings.Contains(arg, "{"+name+"}") }
+			switch d := (launcher.Dataset{Name: name, URL: url, Whole: flag == "hdfs-in-all"}); {
+			case seen[name]:
+				return usagef("--%s: the name %s is given twice", flag, name)
+			case !slices.ContainsFunc(s.Programs, func(p launcher.Program) bool { return slices.ContainsFunc(p.Argv, mentions) }):
+				return usagef("--%s: no argument of the program has {%s}", flag, name).Hintf("write {%s} where the program expects that path", name)
+			case flag == "hdfs-out":
+				s.Outputs = append(s.Outputs, d)
+			default:
+				s.Inputs = append(s.Inputs, d)
+			}
+			seen[name] = true
+		}
+	}
+	return nil
+}

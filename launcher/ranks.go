@@ -1,0 +1,164 @@
+package launcher
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/environ"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/wire"
+	"github.com/mpiyarn/mpiyarn/mpi"
+)
+
+// begin gives each agent what its ranks share, and starts mpirun if there is one.
+func (l *launch) begin() {
+	w, order, size := l.world, l.task.order, len(l.seats)
+	common := wire.Setup{
+		Hostfile: l.table.String(), Finding: w.Finding, Size: size, Window: l.output.window, Stdin: order.Stdin,
+		Watch: w.Library.Family == "" && l.step.MPI != mpi.None && size > 1,
+	}
+	if l.step.LogPattern == "" && l.step.LogFile == "" {
+		common.Terminal, common.Prompt = order.Terminal, !l.step.Label
+	}
+	how := describe(w.Finding)
+	if w.Mpirun.Path == "" && w.Family.SpeaksPMI() {
+		common.Mapping, how = w.Mapping(), how+", wired up directly"
+	}
+	l.job.detail(l.task, "the hosts are ready, with %s", how)
+	env := []string{"MPIYARN_JOB_ID=" + l.job.spec.Job.ID, "MPIYARN_SIZE=" + strconv.Itoa(size), "MPIYARN_ATTEMPT=" + strconv.Itoa(l.attempt)}
+	if l.step.Line > 0 {
+		env = append(env, "MPIYARN_LINE="+strconv.Itoa(l.step.Line))
+	}
+	for _, h := range l.hosts {
+		setup := common
+		setup.Dir, setup.Commands, setup.Own = wire.Text(h.dir), h.commands, h.own
+		setup.Env = slices.Concat(h.env, env, w.Env(h.members[0].agent.hello.Shm, h.route.Interface, h.route.Address))
+		for _, m := range h.members {
+			own := setup
+			own.Local = len(m.ranks)
+			m.send(wire.Message{Kind: wire.Prepare, Setup: &own})
+		}
+	}
+	if w.Mpirun.Path == "" {
+		return
+	}
+	head := l.hosts[0]
+	dir, sameDir := l.dirOn(head), 1
+	if slices.ContainsFunc(l.hosts, func(h *host) bool { return h.dir != head.dir }) {
+		sameDir = 0
+	}
+	argv := w.Command(dir+"/hosts", dir+"/ssh", []string{"/bin/sh", "-c", `. "$MPIYARN_PLACE/rank"`})
+	head.members[0].send(wire.Message{Kind: wire.Mpirun, Words: argv, Text: wire.Text(w.Hostfile()), Code: sameDir})
+}
+
+// dirOn returns the launch's folder in the host's first agent.
+func (l *launch) dirOn(h *host) string {
+	return filepath.Join(h.members[0].agent.hello.Dir, strconv.Itoa(l.id))
+}
+
+// localize turns paths of mpirun's host into those of another, where its MPI or its folders lie elsewhere.
+func (l *launch) localize(h *host) *strings.Replacer {
+	head := l.hosts[0]
+	pairs := []string{l.dirOn(head), l.dirOn(h), head.members[0].agent.hello.Shm, h.members[0].agent.hello.Shm}
+	if head.folder != nil && h.folder != nil {
+		pairs = append(pairs, head.dir, h.dir)
+	}
+	if from := filepath.Join(head.finding.Mpirun.Path, "../.."); strings.Count(from, "/") > 1 {
+		pairs = append(pairs, from, filepath.Join(h.finding.Mpirun.Path, "../.."))
+	}
+	return strings.NewReplacer(pairs...)
+}
+
+func (l *launch) startDaemon(args []string) {
+	i, command, ok := mpi.ParseRemote(args)
+	if !ok || i >= len(l.hosts) || l.referee.Stopping() {
+		return
+	}
+	h := l.hosts[i]
+	var ranks []wire.Rank
+	for _, rank := range h.ranks {
+		ranks = append(ranks, wire.Rank{Rank: rank})
+	}
+	h.members[0].send(wire.Message{Kind: wire.Daemon, Text: wire.Text(l.localize(h).Replace(command)), Ranks: ranks})
+}
+
+// rank returns what is particular to one rank.
+func (l *launch) rank(rank int) wire.Rank {
+	s := l.seats[rank]
+	h, asked := s.member.host, l.step.Programs[s.program].Shape.PerRank
+	r := wire.Rank{Rank: rank, Command: s.program}
+	if added := l.added[rank]; added != nil {
+		local := l.localize(h)
+		for _, entry := range added {
+			r.Env = append(r.Env, local.Replace(entry))
+		}
+		delete(l.added, rank)
+	}
+	set := func(value any, names ...string) {
+		for _, name := range names {
+			r.Env = append(r.Env, fmt.Sprint(name, "=", value))
+		}
+	}
+	set(rank, "MPIYARN_RANK")
+	set(s.local, "MPIYARN_LOCAL_RANK")
+	set(len(h.ranks), "MPIYARN_LOCAL_SIZE")
+	set(s.holding.ID, "MPIYARN_CONTAINER_ID")
+	if environ.Get(h.env, "OMP_NUM_THREADS") == "" {
+		set(cmp.Or(asked.CPUs, s.slot.Size.CPUs), "OMP_NUM_THREADS")
+	}
+	if l.step.Torch {
+		r.Env = append(r.Env, l.torch...)
+		set(rank, "RANK")
+		set(len(l.seats), "WORLD_SIZE")
+		set(s.local, "LOCAL_RANK")
+		set(len(h.ranks), "LOCAL_WORLD_SIZE")
+		if environ.Get(h.env, "GLOO_SOCKET_IFNAME") == "" {
+			set(h.route.Interface, "GLOO_SOCKET_IFNAME")
+		}
+	}
+	if len(s.holding.gpus) > 0 {
+		var gpus []string
+		for _, other := range h.ranks {
+			if o := l.seats[other]; other == rank || !l.step.BindGPU {
+				gpus = append(gpus, share(o.holding.gpus, o.slot.Index, o.slot.Size.GPUs)...)
+			}
+		}
+		set(strings.Join(gpus, ","), "CUDA_VISIBLE_DEVICES")
+	}
+	if l.world.Family.SpeaksPMI() && l.world.Mpirun.Path != "" {
+		r.Relay = l.dirOn(h)
+	} else if l.world.Family.SpeaksPMI() {
+		set(rank, "PMI_RANK")
+		set(len(l.seats), "PMI_SIZE")
+		set(s.local, "MPI_LOCALRANKID")
+		set(len(h.ranks), "MPI_LOCALNRANKS")
+	}
+	if l.step.BindCore {
+		r.Cores = l.coresOf(s)
+	}
+	if !l.job.terms.Polices {
+		r.MemoryMiB = cmp.Or(asked.MemoryMiB, s.slot.Size.MemoryMiB)
+	}
+	return r
+}
+
+// share returns the part of a container's items that belongs to one of its slots.
+func share[T any](items []T, index, each int) []T {
+	return items[min(index*each, len(items)):min((index+1)*each, len(items))]
+}
+
+func (l *launch) coresOf(s seat) []int { return share(s.holding.cores, s.slot.Index, s.slot.Size.CPUs) }
+
+func (l *launch) checkCores() error {
+	for rank, s := range l.seats {
+		if l.step.BindCore && len(l.coresOf(s)) < s.slot.Size.CPUs {
+			return allocator.Errorf(allocator.Refused, "--bind core has no core left for rank %d: the job may use %s on host %s",
+				rank, allocator.Count(len(s.member.agent.hello.Cores), "core"), s.slot.Host).Hintf("run fewer ranks on a host, or leave out --bind")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,185 @@
+package launcher
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/referee"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/wire"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+	"github.com/mpiyarn/mpiyarn/mpi"
+)
+
+// watch starts the ranks and follows them to their end.
+func (l *launch) watch() record.Outcome {
+	rules := referee.Rules{Finding: l.world.Finding, Grace: l.step.Limits.Grace, StartTimeout: l.job.spec.StartTimeout}
+	for _, s := range l.seats {
+		rules.Hosts = append(rules.Hosts, s.slot.Host)
+	}
+	l.referee = referee.New(rules, time.Now())
+	l.begin()
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	for l.act(); !l.referee.Done(); l.act() {
+		wake := l.referee.Deadline()
+		if l.listensForSilence() {
+			wake = l.output.lastHeard().Add(l.step.Silence)
+		}
+		if timer.Reset(time.Until(wake)); wake.IsZero() {
+			timer.Stop()
+		}
+		select {
+		case <-l.inbox.Ready():
+			for _, e := range l.inbox.Take() {
+				l.handle(e, time.Now())
+			}
+		case now := <-timer.C:
+			if l.listensForSilence() && now.Sub(l.output.lastHeard()) >= l.step.Silence {
+				l.referee.Stop(l.silence(), syscall.SIGTERM, time.Now())
+			}
+			if !l.suspended || l.referee.Stopping() {
+				l.referee.Tick(now)
+			}
+		}
+	}
+	l.job.detail(l.task, "the ranks have ended")
+	return l.referee.Outcome()
+}
+
+func (l *launch) listensForSilence() bool {
+	return l.step.Silence > 0 && l.referee.Launched() && !l.referee.Stopping() && !l.suspended && l.referee.Deadline().IsZero()
+}
+
+func (l *launch) handle(e event, now time.Time) {
+	switch m := l.memberOf(e); {
+	case e.from != nil:
+		l.hear(e.from, e.message, now)
+	case m != nil:
+		var gone []int
+		if e.lost != nil {
+			m.done, gone = true, m.ranks
+		}
+		if l.referee.Lose(gone, unexplained, now); l.culprit == nil {
+			l.culprit = m
+		}
+	case e.stop != nil:
+		l.stopped = e.stop
+		l.referee.Stop(*e.stop, e.signal, now)
+	case e.signal == syscall.SIGKILL:
+		l.referee.Kill(now)
+	case e.signal == syscall.SIGSTOP && l.referee.Stopping():
+	default:
+		if e.signal == syscall.SIGSTOP || e.signal == syscall.SIGCONT {
+			l.suspended = e.signal == syscall.SIGSTOP
+			l.output.touch()
+		}
+		l.broadcast(wire.Message{Kind: wire.Signal, Code: int(e.signal)})
+	}
+}
+
+func (l *launch) hear(from *member, m wire.Message, now time.Time) {
+	switch m.Kind {
+	case wire.Remote:
+		l.startDaemon(m.Words)
+	case wire.Placed:
+		l.added[m.Rank] = m.Words
+	case wire.Said:
+		m.Text = wire.Text(mpi.RealNames(string(m.Text), l.table))
+		if !l.referee.Decided() {
+			l.output.say([]byte(m.Text))
+		}
+	case wire.Barrier:
+		if l.barrier == nil {
+			l.barrier = map[string]wire.Text{}
+		}
+		maps.Copy(l.barrier, m.Keys)
+		if l.atBarrier++; l.atBarrier == len(l.members) {
+			l.broadcast(wire.Message{Kind: wire.Barrier, Keys: l.barrier})
+			l.barrier, l.atBarrier = nil, 0
+		}
+	}
+	l.referee.Hear(m, from.host.name, now)
+}
+
+// act carries out the referee's decisions.
+func (l *launch) act() {
+	starts := map[*member][]wire.Rank{}
+	flush := func() {
+		for m, ranks := range starts {
+			if m.send(wire.Message{Kind: wire.Start, Ranks: ranks}); l.suspended && !l.referee.Stopping() {
+				m.send(wire.Message{Kind: wire.Signal, Code: int(syscall.SIGSTOP)})
+			}
+		}
+		clear(starts)
+	}
+	for _, a := range l.referee.Actions() {
+		if a.Kind == wire.Start {
+			starts[l.seats[a.Rank].member] = append(starts[l.seats[a.Rank].member], l.rank(a.Rank))
+			continue
+		}
+		switch flush(); {
+		case a.Kind == wire.Release:
+			l.seats[a.Rank].member.host.members[0].send(wire.Message{Kind: a.Kind, Rank: a.Rank, Code: a.Code})
+		case a.Rank == referee.All:
+			l.broadcast(wire.Message{Kind: a.Kind, Code: a.Code})
+		default:
+			l.seats[a.Rank].member.send(wire.Message{Kind: a.Kind, Code: a.Code, Ranks: []wire.Rank{{Rank: a.Rank}}})
+		}
+	}
+	if flush(); l.referee.Launched() && !l.announced {
+		l.announced = true
+		l.members[0].send(wire.Message{Kind: wire.Release, Rank: wire.MpirunRank})
+		l.output.touch()
+		l.job.detail(l.task, "started %s", allocator.Count(len(l.seats), "rank"))
+		l.job.post(func() {
+			if l.task.status.State == record.Starting {
+				l.job.stepEnters(l.task, record.Running)
+			}
+		})
+		if l.task.order.Stdin {
+			go l.feed(l.seats[0].member, l.task.order.peer)
+		}
+	}
+}
+
+// silence asks the agents what the silent ranks are doing.
+func (l *launch) silence() record.Outcome {
+	ctx, cancel := context.WithTimeout(l.ctx, 5*time.Second)
+	defer cancel()
+	var busy, idle []int
+	answers, _ := gather(l.members, func(m *member) (*wire.Answer, error) { return m.ask(ctx, wire.Survey, nil) })
+	for _, a := range slices.DeleteFunc(answers, func(a *wire.Answer) bool { return a == nil }) {
+		busy = append(busy, a.Busy...)
+		idle = append(idle, slices.DeleteFunc(a.Alive, func(rank int) bool { return slices.Contains(a.Busy, rank) })...)
+	}
+	return record.Outcome{
+		Code: record.ExitTimeLimit, Cause: record.Silence,
+		Reason: fmt.Sprintf("no rank printed for %s; ranks still there and using the CPU: %s; still there and idle: %s", l.step.Silence, rankList(busy), rankList(idle)),
+		Hint:   "a rank that waits in an MPI call uses the CPU too; if the program is only quiet, raise --silence-timeout",
+	}
+}
+
+// rankList words ranks as 0-3,7.
+func rankList(ranks []int) string {
+	slices.Sort(ranks)
+	var parts []string
+	for i, first := 0, 0; i < len(ranks); i++ {
+		if i+1 < len(ranks) && ranks[i+1] == ranks[i]+1 {
+			continue
+		}
+		if parts = append(parts, fmt.Sprint(ranks[first])); i > first {
+			parts[len(parts)-1] += fmt.Sprint("-", ranks[i])
+		}
+		first = i + 1
+	}
+	if len(parts) == 0 {
+		return "none"
+	}
+	return strings.Join(parts, ",")
+}
