@@ -137,9 +137,7 @@ func (n *Negotiator) changedAvoidance() (avoid, allow []string) {
 
 // blame counts a failure against a host. The blacklist is ignored once it is
 // so long that the fault is unlikely to be the hosts', or the job could not do without them.
-func (n *Negotiator) blame(host, why string) {
-	n.lastFail = "on " + host + ": " + why
-	n.failed++
+func (n *Negotiator) blame(host string) {
 	if n.failures[host]++; n.failures[host] != n.req.HostFailures || n.forgiving {
 		return
 	}

@@ -10,6 +10,8 @@ import (
 // NodeManagers report once a second.
 const settleTime = 3 * time.Second
 
+const doctorHint = "`mpiyarn doctor --launch` checks each host"
+
 // gang is the state of the rule "all or none".
 type gang struct {
 	since      time.Time // when the present wait began
@@ -73,13 +75,16 @@ func (n *Negotiator) review(now time.Time) error {
 	// Enough for each container to be tried on a few hosts.
 	if n.failed > 2*needed+2*n.req.HostFailures {
 		return Errorf(ContainerLost, "%s failed to start, the last %s", Count(n.failed, "container"), n.lastFail).
-			Hintf("`mpiyarn doctor --launch` checks each host")
+			Hintf(doctorHint)
 	}
 	if n.hasMinimum() {
 		return nil
 	}
 	if limit := n.req.AcquireTimeout; limit > 0 && now.Sub(n.since) >= limit {
 		err := Errorf(AcquireTimeout, "acquired %d/%d containers in %s; %s", acquired, needed, limit, n.Waiting(now))
+		if n.failed > 0 {
+			return err.Hintf(doctorHint)
+		}
 		if fits := n.wouldFit(); fits > 0 && fits < needed {
 			return err.Hintf("%s would have fitted: run with -n %d, ask for less, or wait longer", Count(fits*n.req.RanksPerContainer, "rank"), fits*n.req.RanksPerContainer)
 		}

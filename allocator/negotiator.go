@@ -259,8 +259,11 @@ func (n *Negotiator) Fail(e Ending, now time.Time) {
 	if c == nil {
 		return
 	}
-	if n.hasMinimum() {
+	if n.launched && n.hasMinimum() && n.failed == 0 { // a new wait begins
 		n.since = now
+	}
+	if !n.answered[e.ID] || e.Cause == ContainerLost {
+		n.failed, n.lastFail = n.failed+1, "on "+c.Host+": "+e.Why
 	}
 	n.progressed = now
 	n.remove(e.ID, e.Cause, e.Why)
@@ -268,7 +271,7 @@ func (n *Negotiator) Fail(e Ending, now time.Time) {
 	n.tally.completed++
 	n.wants[c.Shape].replacing++
 	if e.Cause == ContainerLost { // preemption, a lost host and a greedy rank are not the host's fault
-		n.blame(c.Host, e.Why)
+		n.blame(c.Host)
 	}
 }
 

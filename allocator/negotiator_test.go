@@ -97,7 +97,9 @@ func (s *stage) do(words []string) (said []string) {
 	}
 	s.Observe(news, s.now)
 	for _, c := range news.Granted {
-		s.Answered(c.ID)
+		if option("silent") == "" {
+			s.Answered(c.ID)
+		}
 	}
 	wasLaunched := s.launched
 	ready := s.Ready(s.now)

@@ -109,7 +109,7 @@ func TestBadSettings(t *testing.T) {
 	for text, words := range map[string]string{
 		"\nmemroy = '1G'": "f:2: unknown key \"memroy\"; did you mean memory?", "memory = 1024": "f:1: memory: \"1024\" is not valid", "memory = 1G": "f:1: ",
 		"[profile.a]\nranks = 1\n[profile.b]\nranks = 0": "f:4: ranks", "[yarn]\nqueue = 'a'": "under [profile.NAME]", "version = 2": "upgrade",
-		"n = 1\nranks = 2": "already set", "json = true": "cannot be set in a file", "queue = ['a']": "not a list", "a = " + strings.Repeat("[", 5000): "over 1000",
+		"n = 1\nranks = 2": "already set", "rank = 2": "did you mean ranks?", "dry-run = true": "cannot be set in a file", "queue = ['a']": "not a list", "a = " + strings.Repeat("[", 5000): "over 1000",
 	} {
 		_, _, err := parseTOML(text, "f")
 		wantError(t, text, err, words)

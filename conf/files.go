@@ -150,8 +150,14 @@ func lineOf(lines []string, from int, key string) int {
 func (v Values) setKey(key string, value any, place string) error {
 	name := strings.ReplaceAll(strings.ToLower(key), "_", "-")
 	s, known := byName[name]
-	switch near := nearestSetting(name, ^Scope(0)); {
-	case !known && near != "":
+	var keys []string
+	for _, other := range table {
+		if !other.FlagOnly && (!known || s.FlagOnly) {
+			keys = append(keys, other.Name)
+		}
+	}
+	switch near := Nearest(name, keys); {
+	case (!known || s.FlagOnly) && near != "":
 		return fmt.Errorf("unknown key %q; did you mean %s?", key, near)
 	case !known:
 		return fmt.Errorf("unknown key %q; `mpiyarn config` lists the keys", key)

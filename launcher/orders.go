@@ -93,6 +93,7 @@ func (j *job) submit(given *Order, p *peer) *order {
 			err = Fail(cancelled("the job is ending"))
 		}
 		if err != nil {
+			j.detail(nil, "refused a step: %v", err)
 			j.orderEnded(o, OutcomeOf(err))
 			return o
 		}
@@ -109,6 +110,13 @@ func (j *job) submit(given *Order, p *peer) *order {
 		j.tasks, o.tasks = append(j.tasks, t), append(o.tasks, t)
 		j.queue.Submit(t.run, time.Now())
 		j.stepEnters(t, record.Pending)
+	}
+	if first := o.tasks[0]; given != j.spec.Order {
+		j.after(time.Second, func() {
+			if first.status.State == record.Pending && !given.Batch {
+				j.note(first, "step %d is waiting for slots that other steps hold; `mpiyarn status` shows them", first.id)
+			}
+		})
 	}
 	return o
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/user"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -98,7 +97,7 @@ func (h *host) accept(a *wire.Answer) error {
 	case len(a.Missing) > 0:
 		return Fail(record.Outcome{
 			Code: 127, Cause: record.NotRunnable, Reason: fmt.Sprintf("%s was not found on host %s, or may not be run there", h.commands[a.Missing[0]][0], h.name),
-			Hint: "check its name and the PATH; a program in this folder is ./" + filepath.Base(h.commands[a.Missing[0]][0]),
+			Hint: "check its name, and your PATH",
 		})
 	case a.Error != nil:
 		return allocator.Errorf(record.WrongMPI, "on host %s, %s", h.name, a.Error.Reason).Hintf("%s", a.Error.Fix)

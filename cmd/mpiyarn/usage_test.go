@@ -30,6 +30,7 @@ func TestMistakesAreRefusedAtOnce(t *testing.T) {
 		"mpiyarn submit job.sh":                      {125, "job.sh:3: unknown flag .*--time"},
 		"mpiyarn each -n 2 runs":                     {125, "runs:2: '>' needs a shell"},
 		"mpiyarn each -n 2 gone":                     {127, "gone:2: ./gone.sh was not found"},
+		"mpiyarn run -n 2 mpirun ./app":              {125, "leave it out"},
 		"mpiyarn wait ../..":                         {125, "no such job"},
 		"MPIYARN_GRACE=5 mpiyarn run -n 1 true":      {125, "MPIYARN_GRACE: .*such as 90s"},
 		"mpiyarn run --hosts a:1 --backend yarn x":   {125, "give --backend pool"},

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/mpiyarn/mpiyarn/conf"
@@ -41,6 +42,9 @@ func stepOf(v conf.Values, commands ...[]string) (s launcher.Step, err error) {
 	}
 	_, elsewhere := os.Stat(s.Dir)
 	for _, argv := range commands {
+		if name := filepath.Base(argv[0]); s.MPI != mpi.None && slices.Contains([]string{"mpirun", "mpiexec", "srun"}, name) {
+			return s, usagef("every rank would run %s", name).Hintf("leave it out: mpiyarn starts the ranks itself")
+		}
 		p := launcher.Program{Argv: argv, Path: mpi.LookPath(argv[0], s.Dir, os.Getenv("PATH"))}
 		// A program that is named from the root or by the PATH may be on the hosts alone.
 		mustBeHere := strings.Contains(argv[0], "/") && !filepath.IsAbs(argv[0]) && elsewhere == nil && len(s.Send) == 0
@@ -68,11 +72,14 @@ func checkProgram(name, path string) error {
 	o := record.Outcome{Code: 126, Cause: record.NotRunnable}
 	switch info, _ := os.Stat(path); {
 	case info == nil:
-		o.Code, o.Reason, o.Hint = 127, name+" was not found", "check its name; a program in this folder is ./"+filepath.Base(name)
+		o.Code, o.Reason = 127, name+" was not found"
+		if _, err := os.Stat(name); err == nil {
+			o.Hint = "a program in this folder is ./" + name
+		}
 	case info.IsDir():
 		o.Reason = name + " is a folder, not a program"
 	case unix.Access(path, unix.X_OK) != nil:
-		o.Reason, o.Hint = name+" may not be run", "chmod +x "+name
+		o.Reason, o.Hint = name+" may not be run", "if it is a script, chmod +x it; if it is source code, compile it first"
 	default:
 		return nil
 	}

@@ -109,7 +109,9 @@ func (c *call) detachedJob() (*job, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.flags = c.flags.Over(directives)
+	if c.flags = c.flags.Over(directives); len(directives) == 0 && strings.Contains(script, "\n#SBATCH") {
+		c.console.Sayf("warning: the #SBATCH lines of %s are not read; write our flags on #MPIYARN lines", path)
+	}
 	interpreter := launcher.Interpreter([]byte(script))[0]
 	if err := cmp.Or(c.load(), c.shareFlags()); err != nil {
 		return nil, err
