@@ -7,7 +7,10 @@ import (
 	"time"
 )
 
-const packTime = 2 * time.Second
+const (
+	packTime  = 2 * time.Second
+	maxSpares = 7
+)
 
 type askKey struct {
 	priority int
@@ -78,6 +81,18 @@ func (n *Negotiator) addRows(table map[askKey]Ask, hosts []Host, priority int, s
 		// They have a moment to themselves, in which each reports to the manager.
 		placed := n.req.Place(hosts, size, count, n.onHost, n.terms.IgnoresCPUs)
 		relax := len(placed) < count || now.Sub(n.since) >= packTime
+		// If one host can take all, so can the first of several such to report.
+		for spares := 0; len(n.held) == 0 && !relax && placed[0] == placed[count-1] && spares < maxSpares; spares++ {
+			others := slices.Clone(hosts)
+			for _, i := range placed {
+				others[i].Usable = false
+			}
+			more := n.req.Place(others, size, count, n.onHost, n.terms.IgnoresCPUs)
+			if len(more) < count || more[0] != more[count-1] {
+				break
+			}
+			placed = append(placed, more...)
+		}
 		for _, i := range placed {
 			add(hosts[i].Name, 1, true)
 			add(hosts[i].Rack, 1, relax)

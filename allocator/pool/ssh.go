@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/mpiyarn/mpiyarn/allocator/internal/dialback"
@@ -170,7 +171,7 @@ func ownSSH(ctx context.Context, s settings, command string) (sh shell, err erro
 		greeted = true
 		return check(host, remote, key)
 	}
-	c, channels, requests, err := ssh.NewClientConn(dialback.Tune(conn), address, config)
+	c, channels, requests, err := ssh.NewClientConn(&prompt{Conn: dialback.Tune(conn)}, address, config)
 	if _, mismatch := errors.AsType[*ssh.AlgorithmNegotiationError](err); err != nil && !greeted && !mismatch {
 		return sh, errDropped
 	} else if err != nil {
@@ -180,6 +181,23 @@ func ownSSH(ctx context.Context, s settings, command string) (sh shell, err erro
 		c.Close()
 	}
 	return sh, err
+}
+
+// A prompt connection acknowledges its first packets at once. Until a session
+// runs, sshd holds a small packet back for the last one's acknowledgement, which costs 40 ms each time.
+type prompt struct {
+	net.Conn
+	reads int
+}
+
+func (p *prompt) Read(buf []byte) (int, error) {
+	n, err := p.Conn.Read(buf)
+	if p.reads++; p.reads < 50 {
+		if raw, err := p.Conn.(*net.TCPConn).SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_QUICKACK, 1) })
+		}
+	}
+	return n, err
 }
 
 func startSession(client *ssh.Client, command string) (shell, error) {

@@ -86,7 +86,7 @@ func manual(c *call) error {
 		fmt.Print("# Reference\n\nThis page is what `mpiyarn manual` prints.\n\n" + reference())
 	case "man":
 		page := "% mpiyarn 1\n\n# NAME\nmpiyarn - launch MPI programs on YARN, Slurm, SSH hosts or this machine\n\n# SYNOPSIS\n**mpiyarn** COMMAND [FLAGS] [ARGS]\n\n" + asParagraphs(reference())
-		fmt.Print(strings.Replace(string(md2man.Render([]byte(page))), "\n.SH NAME", "\n.nr HY 0\n.ad l\n.SH NAME", 1))
+		fmt.Print(strings.NewReplacer("\n.SH NAME", "\n.nr HY 0\n.ad l\n.SH NAME", " BREAK ", "\n.br\n").Replace(string(md2man.Render([]byte(page)))))
 	default:
 		return usagef("the manual comes as markdown or man, not %q", format)
 	}
@@ -102,7 +102,7 @@ func asParagraphs(markdown string) string {
 		case strings.HasPrefix(line, "|---"), i+1 < len(lines) && strings.HasPrefix(lines[i+1], "|---"):
 		case strings.HasPrefix(line, "| "):
 			cells := slices.DeleteFunc(strings.Split(strings.ReplaceAll(line, `\|`, "\x00"), "|"), func(cell string) bool { return strings.TrimSpace(cell) == "" })
-			text.WriteString(strings.ReplaceAll(fmt.Sprintf("%s\n:%s\n\n", strings.TrimSpace(cells[0]), strings.Join(cells[1:], " \\\n")), "\x00", "|"))
+			text.WriteString(strings.ReplaceAll(fmt.Sprintf("%s\n:%s\n\n", strings.TrimSpace(cells[0]), strings.Join(cells[1:], "BREAK")), "\x00", "|"))
 		default:
 			text.WriteString(line + "\n")
 		}

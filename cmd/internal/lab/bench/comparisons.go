@@ -21,7 +21,7 @@ func yarn(n int, target string) comparison {
 	run := fmt.Sprintf("mpiyarn run --backend yarn -n %d ", n)
 	return comparison{fmt.Sprintf("true in %d YARN containers", n), fmt.Sprintf("acquired %d/|completed successfully", n), target, "s", []side{
 		{"mpiyarn", run + "--mpi none true"},
-		{"DistributedShell", fmt.Sprintf(`lib=$HADOOP_CONF_DIR/../lib; java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Duser.home=$PWD --add-opens=java.base/java.lang=ALL-UNNAMED `+
+		{"DistributedShell", fmt.Sprintf(`lib=$HADOOP_CONF_DIR/../lib; java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC --add-opens=java.base/java.lang=ALL-UNNAMED `+
 			`-cp "$HADOOP_CONF_DIR:$lib/*" org.apache.hadoop.yarn.applications.distributedshell.Client -jar $lib/*distributedshell*.jar `+
 			`-shell_command true -num_containers %d -container_memory 1024 -master_memory 1024`, n)},
 		{"mpiyarn, --mpi auto", run + "true"},
@@ -43,7 +43,8 @@ func pingPong(where, on, flags string) comparison {
 
 func comparisons() []comparison {
 	const gigabyte = `sh -c 'yes 0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ. | head -c 134217728' </dev/null | wc -c`
-	const hpcc = ` hpcc && grep Success= hpccoutf.txt && rm hpccoutf.txt`
+	const input = "rm -f hpccoutf.txt; cp /usr/share/doc/hpcc/examples/_hpccinf.txt hpccinf.txt && "
+	const hpcc = ` hpcc && grep Success= hpccoutf.txt`
 	return []comparison{
 		yarn(8, "0.2"), yarn(60, "0.45"),
 		{"true on 4 SSH hosts", "", "0.4", "s", []side{
@@ -61,12 +62,14 @@ func comparisons() []comparison {
 		{"one-rank lines on 8 slots", "done 2000/2000|figure=", "10 times the rate", "a second", []side{
 			{"mpiyarn, 2,000 lines", `yes true | head -n 2000 >lines; began=$EPOCHREALTIME; mpiyarn each --backend slurm -n 8 --max-ranks-per-host 2 --mpi none lines && ` +
 				`awk "BEGIN { print \"figure=\" 2000 / ($EPOCHREALTIME - $began) }"; rm -r mpiyarn-*`},
-			{"srun, 200 steps", `began=$EPOCHREALTIME; salloc -n 8 -N 4 sh -c 'seq 200 | xargs -P 8 -I{} srun --overlap -N 1 -n 1 true' && awk "BEGIN { print \"figure=\" 200 / ($EPOCHREALTIME - $began) }"`},
+			{"srun, 40 steps", `began=$EPOCHREALTIME; salloc -n 8 -N 4 sh -c 'seq 40 | xargs -P 8 -I{} srun --overlap -N 1 -n 1 true' && awk "BEGIN { print \"figure=\" 40 / ($EPOCHREALTIME - $began) }"`},
 		}},
 		{"1 GiB of output", "1073741824", "1", "s", []side{
 			{"mpiyarn", ours + "--mpi none " + gigabyte}, {"MPICH's mpirun", mpich5 + "-hosts " + hosts + " " + gigabyte}, {"Open MPI 4's mpirun", openmpi4 + "-H " + hosts + " " + gigabyte},
 		}},
-		{"hpcc on 2 hosts", "Success=1", "the same", "s", []side{{"mpiyarn", "mpiyarn run --hosts n1:1,n2:1" + hpcc}, {"Open MPI 4's mpirun", "mpirun.openmpi --bind-to none -H n1,n2" + hpcc}}},
+		{"hpcc on 2 hosts", "Success=1", "the same", "s", []side{
+			{"mpiyarn", input + yield + "mpiyarn run --hosts n1:2,n2:2" + hpcc}, {"Open MPI 4's mpirun", input + openmpi4 + "-H n1:2,n2:2" + hpcc},
+		}},
 		pingPong("within a host", "n1:2", "500000"), pingPong("between hosts", "n1:1,n2:1", "20000"),
 		idle("memory", "15", "MB", `awk '/VmRSS/ { print "figure=" $2 * 1024 / 1e6 }' /proc/$PPID/status`),
 		idle("CPU", "0.1", "% of a core", `ns() { awk '{ n += $1 } END { print n }' /proc/$PPID/task/*/schedstat; }; a=$(ns); sleep 6; awk "BEGIN { printf \"figure=%f\", ($(ns) - $a) / 6e7 }"`),

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"math"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -25,6 +26,8 @@ type comparison struct {
 	sides  []side
 }
 
+var failed bool
+
 func main() {
 	runs := flag.Int("runs", 5, "timed runs of each side, after one that is not")
 	flag.Parse()
@@ -32,6 +35,9 @@ func main() {
 		if regexp.MustCompile(flag.Arg(0)).MatchString(c.name) {
 			c.run(*runs)
 		}
+	}
+	if failed {
+		log.Fatal("a run gave the wrong output")
 	}
 }
 
@@ -42,7 +48,9 @@ func (c comparison) measure(s side) float64 {
 	out, err := exec.Command("timeout", "5m", "bash", "-c", s.code).CombinedOutput()
 	value := time.Since(began).Seconds()
 	if err != nil || !regexp.MustCompile(c.prints).Match(out) {
-		log.Fatalf("%s, %s: %v; want %s in:\n%s", c.name, s.name, err, c.prints, out[max(len(out)-2000, 0):])
+		log.Printf("%s, %s: %v; want %s in:\n%s", c.name, s.name, err, c.prints, out[max(len(out)-2000, 0):])
+		failed = true
+		return math.NaN()
 	}
 	if m := figure.FindSubmatch(out); m != nil {
 		value, _ = strconv.ParseFloat(string(m[1]), 64)
