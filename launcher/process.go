@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -28,6 +29,9 @@ const (
 	specFD   = 3
 	clientFD = 4
 )
+
+// softMemoryLimit makes the collector work harder in a very large job, rather than double its heap on a login node.
+const softMemoryLimit = 800 << 20
 
 // sweepStatus is how a launcher that ended well asks its keeper to kill what its script left.
 const sweepStatus = 75
@@ -108,6 +112,7 @@ func Main(open Opener) (int, error) {
 	if role == proc.Sweeper {
 		return 0, sweep(spec, open, number)
 	}
+	debug.SetMemoryLimit(softMemoryLimit)
 	clientFile := os.NewFile(clientFD, "client")
 	conn, err := net.FileConn(clientFile)
 	if err != nil {
