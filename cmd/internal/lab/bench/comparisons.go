@@ -73,7 +73,7 @@ func comparisons() []comparison {
 		pingPong("within a host", "n1:2", "500000"), pingPong("between hosts", "n1:1,n2:1", "20000"),
 		idle("memory", "15", "MB", `awk '/VmRSS/ { print "figure=" $2 * 1024 / 1e6 }' /proc/$PPID/status`),
 		idle("CPU", "0.1", "% of a core", `ns() { awk '{ n += $1 } END { print n }' /proc/$PPID/task/*/schedstat; }; a=$(ns); sleep 6; awk "BEGIN { printf \"figure=%f\", ($(ns) - $a) / 6e7 }"`),
-		idle("calls", "1", "a second", `n() { curl -s "login:8088/jmx?qry=Hadoop:*,name=RpcActivityForPort803?" | awk '/"RpcQueueTimeNumOps"/ { n += $3 } END { print n }'; }; `+
+		idle("calls", "1", "a second", `n() { curl -s login:8088/jmx?qry=Hadoop:*,name=RpcActivityForPort803{0,2} | awk '/"RpcQueueTimeNumOps"/ { n += $3 } END { print n }'; }; `+
 			`sleep 10; a=$(n); sleep 10; awk "BEGIN { print \"figure=\" ($(n) - $a) / 10 }"`),
 	}
 }
