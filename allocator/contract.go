@@ -57,6 +57,10 @@ type Job struct {
 	Collect func(ctx context.Context, agent io.ReadWriteCloser) ([]byte, error)
 }
 
+// PatienceVariable gives an agent on another host Job.Heartbeat, so that it
+// leaves in time even if it is cut off before it has met its launcher.
+const PatienceVariable = "MPIYARN_PATIENCE"
+
 // An Arrival is what a backend gives an agent that it has started.
 type Arrival struct {
 	Conn     io.ReadWriteCloser // to the launcher

@@ -20,11 +20,11 @@ import (
 // script is all that we run through a host's sshd, in one session:
 //
 //	host:     mpiyarn-host CORES MEMORY-KiB SYSTEM MACHINE
-//	launcher: HASH SIZE
+//	launcher: HASH SIZE PATIENCE
 //	host:     need, if it has no such binary, which the launcher then sends
 //	host:     have, and it becomes the agent
-const script = `exec sh -c 'read _ m _ </proc/meminfo; echo; echo mpiyarn-host $(nproc || echo 0) ${m:-0} $(uname -sm); read sum size || exit; ` +
-	binary.Cache + `[ -x "$f" ] || { echo need; head -c "$size" | ` + binary.Install + ` || exit; }; echo have; exec "$f" agent pool'`
+const script = `exec sh -c 'read _ m _ </proc/meminfo; echo; echo mpiyarn-host $(nproc || echo 0) ${m:-0} $(uname -sm); read sum size patience || exit; ` +
+	binary.Cache + `[ -x "$f" ] || { echo need; head -c "$size" | ` + binary.Install + ` || exit; }; echo have; ` + allocator.PatienceVariable + `=$patience exec "$f" agent pool'`
 
 // A login is a session that waits to be told which agent to run.
 type login struct {
@@ -145,7 +145,7 @@ func (l *login) becomeAgent(ctx context.Context, job allocator.Job) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintln(l, sum, info.Size())
+	fmt.Fprintln(l, sum, info.Size(), job.Heartbeat)
 	line, _ := pipe.ReadLine(l)
 	if line == "need" {
 		_, _ = io.Copy(struct{ io.Writer }{l}, f)

@@ -249,7 +249,7 @@ func (s *session) srun(hosts []string) error {
 	cmd := command(context.Background(), "srun", "--jobid="+s.id, "--job-name=mpiyarn", "--nodes="+n, "--ntasks="+n, "--ntasks-per-node=1",
 		"--nodelist="+strings.Join(hosts, ","), "--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--kill-on-bad-exit=0", "--no-kill", "--wait=0",
 		"--chdir=/", "--input=all", "--export=ALL", "bash", "-pc", starter, "mpiyarn", sum, s.job.Binary, s.listener.Host, strconv.Itoa(s.listener.Port), s.listener.Path)
-	cmd.Env = append(cmd.Env, "MPIYARN_LAUNCHER="+s.listener.Address())
+	cmd.Env = append(cmd.Env, "MPIYARN_LAUNCHER="+s.listener.Address(), allocator.PatienceVariable+"="+s.job.Heartbeat.String())
 	p, err := pipe.Start(cmd)
 	if err != nil {
 		return err

@@ -35,7 +35,7 @@ func (s *session) launchContext(id string) (*pb.ContainerLaunchContext, error) {
 			Size:     new(int64(-1)), Timestamp: new(int64(0)), Type: new(pb.ResourceFile), Visibility: new(pb.VisibilityApplication),
 		}}},
 	}
-	for pair := range slices.Chunk([]string{"MPIYARN_SHA256", sum, "MPIYARN_LAUNCHER", s.listener.Address(), "MPIYARN_AGENT", id}, 2) {
+	for pair := range slices.Chunk([]string{"MPIYARN_SHA256", sum, "MPIYARN_LAUNCHER", s.listener.Address(), "MPIYARN_AGENT", id, allocator.PatienceVariable, s.job.Heartbeat.String()}, 2) {
 		launch.Environment = append(launch.Environment, &pb.StringStringMap{Key: &pair[0], Value: &pair[1]})
 	}
 	return launch, err

@@ -71,6 +71,10 @@ func Main(arrive func() (allocator.Arrival, error), openStore stage.OpenStore) e
 	done := make(chan error, 1)
 	var link atomic.Pointer[wire.Link]
 	go func() { done <- a.serve(arrive, openStore, &link) }()
+	var unmet <-chan time.Time
+	if patience, err := time.ParseDuration(os.Getenv(allocator.PatienceVariable)); err == nil {
+		unmet = time.After(patience)
+	}
 	for gone := proc.KeeperGone(keeper); ; {
 		select {
 		case sig := <-signals:
@@ -78,6 +82,11 @@ func Main(arrive func() (allocator.Arrival, error), openStore stage.OpenStore) e
 				l.Send(wire.Message{Kind: wire.Terminating})
 			}
 			continue
+		case <-unmet:
+			if link.Load() != nil {
+				continue
+			}
+			err = errors.New("the launcher did not answer; if a firewall is in the way, set --address and --ports")
 		case <-gone:
 			if l := link.Load(); l != nil {
 				l.Close()
