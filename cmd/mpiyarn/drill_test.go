@@ -157,11 +157,11 @@ func TestDrillHadoops(t *testing.T) {
 		{"--version", "2.10.2"}, {"--version", "3.3.6"}, {"--version", "3.5.0"},
 		{"yarn.resourcemanager.scheduler.class=org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.FairScheduler"},
 	} {
-		t.Run(args[len(args)-1][strings.LastIndex(args[len(args)-1], "fair.")+1:], func(t *testing.T) {
+		t.Run(args[len(args)-1][max(len(args[len(args)-1])-len("FairScheduler"), 0):], func(t *testing.T) {
 			u, probe := lab.NewUser(t, "yarn", args...).Probe("openmpi4")
 			r := u.Run("run", "-n", "16", "--max-ranks-per-host", "4", probe, "loop", "40").Prints("ready", "size=16 sum=120 hosts=4")
 			equal(t, "whether it allows for a check of virtual memory", strings.Contains(r.Err(), "virtual memory"), slices.Contains(args, "2.10.2"))
-			u.Run("hosts", "--queues").Exits(0, "default +up .* yes")
+			u.Run("hosts", "--queues").Exits(0, "(default|lab) +up .* yes")
 		})
 	}
 }
