@@ -75,6 +75,9 @@ func TestDrill(t *testing.T) {
 // drill runs one job with one fault, judges what follows, and reports whether the fault hit.
 func drill(t *testing.T, u *lab.User, f fault, random *rand.Rand) (hit bool) {
 	u, probe := u.Probe("openmpi4")
+	if f == (fault{"placeholder", record.Starting}) { // that lasts only milliseconds, unless one host is slow
+		u = u.With("OMPI_MCA_orte_fork_agent=" + u.Write("slow", "#!/bin/bash\n[ $(hostname) = n1 ] || sleep 1\nexec \"$@\"\n"))
+	}
 	pick, delay := random.IntN(1<<20), time.Duration(random.IntN(60))*time.Millisecond
 	if f.phase == record.Running || f.phase == stopping {
 		delay *= 8
