@@ -126,22 +126,18 @@ func (s *Store) connect(ctx context.Context, authority string) (*client, error) 
 	if !s.config.Kerberos() {
 		return c, nil
 	}
-	user, err := s.identity.Client()
-	if err != nil {
-		return nil, err
-	}
-	c.User, _, _ = strings.Cut(user.Credentials.UserName(), "/")
-	user.Destroy()
 	c.negotiate = func(req *http.Request) error {
 		user, err := s.identity.Client()
 		if err != nil {
 			return err
 		}
 		defer user.Destroy()
+		kerberos.Locate(user, req.URL.Hostname(), s.config.Get("dfs.web.authentication.kerberos.principal", ""))
 		return spnego.SetSPNEGOHeader(user, req, "HTTP/"+req.URL.Hostname())
 	}
+	// With no renewer named, the NameNode takes the name that its own rules give us.
 	var reply struct{ Token struct{ URLString string } }
-	if err := c.askJSON(ctx, &reply, http.MethodGet, "/", "GETDELEGATIONTOKEN", "renewer", c.User); err != nil {
+	if err := c.askJSON(ctx, &reply, http.MethodGet, "/", "GETDELEGATIONTOKEN"); err != nil {
 		return nil, fmt.Errorf("get a token for HDFS: %w", err)
 	}
 	c.Token = reply.Token.URLString
@@ -155,6 +151,8 @@ func (s *Store) renew(c *client) {
 		var reply struct{ Long int64 }
 		if c.askJSON(s.life, &reply, http.MethodPut, "/", "RENEWDELEGATIONTOKEN", "token", c.Token) == nil {
 			wait = max(time.Until(time.UnixMilli(reply.Long))/3, time.Second)
+		} else {
+			wait = min(2*wait, 5*time.Minute)
 		}
 		select {
 		case <-s.life.Done():

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -31,46 +30,25 @@ func refusef(format string, args ...any) *allocator.Error {
 // Client reads the credentials afresh, so that a long job finds a renewed ticket.
 func (id Identity) Client() (c *client.Client, err error) {
 	path := cmp.Or(os.Getenv("KRB5_CONFIG"), "/etc/krb5.conf")
-	var text string
+	p := profile{}
 	for _, file := range filepath.SplitList(path) {
-		text += readConfig(file, 5)
+		p.read(file, maxDepth)
 	}
-	settings, err := config.NewFromString(text)
-	if _, tolerable := errors.AsType[config.UnsupportedDirective](err); text == "" || err != nil && !tolerable {
-		return nil, refusef("the cluster uses Kerberos, and %s cannot be read: %v", path, cmp.Or(err, fs.ErrNotExist)).Hintf("set KRB5_CONFIG to the site's krb5.conf")
+	if len(p) == 0 {
+		return nil, refusef("the cluster uses Kerberos, and %s is missing or holds no settings", path).Hintf("set KRB5_CONFIG to the site's krb5.conf")
 	}
 	if id.Keytab != "" {
-		return id.fromKeytab(settings)
+		return id.fromKeytab(p.config())
 	}
-	name := os.Getenv("KRB5CCNAME")
-	if m := cacheSetting.FindStringSubmatch(text); name == "" && m != nil {
-		name = strings.ReplaceAll(m[1], "%{uid}", strconv.Itoa(os.Getuid()))
-	}
-	return fromCache(cmp.Or(name, fmt.Sprint("/tmp/krb5cc_", os.Getuid())), settings)
+	cache := strings.ReplaceAll(p.first("libdefaults", "default_ccache_name"), "%{uid}", strconv.Itoa(os.Getuid()))
+	return fromCache(cmp.Or(os.Getenv("KRB5CCNAME"), cache, fmt.Sprint("/tmp/krb5cc_", os.Getuid())), p.config())
 }
 
-var (
-	cacheSetting = regexp.MustCompile(`(?m)^\s*default_ccache_name\s*=\s*(\S+)`)
-	include      = regexp.MustCompile(`(?m)^include(dir)?\s+(\S+)`)
-)
-
-// readConfig puts included files in place, which gokrb5 does not.
-func readConfig(path string, depth int) string {
-	text, err := os.ReadFile(path)
-	if err != nil || depth == 0 {
-		return ""
-	}
-	return include.ReplaceAllStringFunc(string(text), func(line string) (included string) {
-		m := include.FindStringSubmatch(line)
-		files := []string{m[2]}
-		if m[1] != "" {
-			files, _ = filepath.Glob(filepath.Join(m[2], "*"))
-		}
-		for _, file := range files {
-			included += readConfig(file, depth-1)
-		}
-		return included
-	}) + "\n"
+// Locate makes c ask the right realm for a host's services: that of the principal, as
+// service/_HOST@REALM; else the host's in krb5.conf; else the default one. gokrb5 would ask the user's own.
+func Locate(c *client.Client, host, principal string) {
+	_, realm, _ := strings.Cut(principal, "@")
+	c.Config.DomainRealm[strings.ToLower(host)] = cmp.Or(realm, c.Config.ResolveRealm(host), c.Config.LibDefaults.DefaultRealm)
 }
 
 func (id Identity) fromKeytab(settings *config.Config) (*client.Client, error) {

@@ -27,6 +27,7 @@ func (id Identity) Login(principal string, allowed rpc.Protection) rpc.Login {
 			return nil, err
 		}
 		defer c.Destroy()
+		Locate(c, host, principal)
 		ticket, key, err := c.GetServiceTicket(service + "/" + host)
 		if err != nil {
 			return nil, refusef("get a Kerberos ticket for %s/%s: %v", service, host, err).Hintf("try `kvno %s/%s`; if that fails too, run kinit", service, host)
