@@ -36,6 +36,3 @@ func (e *Error) Hintf(format string, args ...any) *Error {
 }
 
 func (e *Error) Error() string { return e.Reason }
-
-// Hint returns the fix.
-func (e *Error) Hint() string { return e.Fix }

@@ -114,7 +114,7 @@ func Fit(req Request, terms Terms) (Request, []string, error) {
 		}
 		notes = append(notes, changes...)
 		if s.Max == 0 && !terms.Fixed {
-			return req, nil, Errorf(Refused, "the number of ranks is not given").Hintf("add -n before the program, as in: -n 4 ./app")
+			return req, nil, Errorf(Refused, "the number of ranks is not given")
 		}
 		if s.Max == 0 {
 			s.Max = max(1, req.room(terms.Hosts, *s, terms.IgnoresCPUs, true)*req.RanksPerContainer)

@@ -102,7 +102,7 @@ func (s *session) Exchange(_ context.Context, plan allocator.Plan) (allocator.Ne
 func (s *session) Launch(containers []allocator.Container) (dials []allocator.Dial) {
 	for range containers {
 		dials = append(dials, func(context.Context) (io.ReadWriteCloser, error) {
-			p, err := pipe.Start(exec.Command(s.job.Binary, "agent", "local"))
+			p, err := pipe.Start(exec.Command(s.job.Binary, "agent", "local"), &pipe.Words{})
 			if err != nil {
 				return nil, err
 			}

@@ -20,11 +20,11 @@ import (
 // script is all that we run through a host's sshd, in one session:
 //
 //	host:     mpiyarn-host CORES MEMORY-KiB SYSTEM MACHINE
-//	launcher: HASH SIZE PATIENCE
-//	host:     need, if it has no such binary, which the launcher then sends
+//	launcher: ID PATIENCE
+//	host:     need, if it has no such binary; the launcher then sends SUM SIZE, and the binary
 //	host:     have, and it becomes the agent
-const script = `exec sh -c 'read _ m _ </proc/meminfo; echo; echo mpiyarn-host $(nproc || echo 0) ${m:-0} $(uname -sm); read sum size patience || exit; ` +
-	binary.Cache + `[ -x "$f" ] || { echo need; head -c "$size" | ` + binary.Install + ` || exit; }; echo have; ` + allocator.PatienceVariable + `=$patience exec "$f" agent pool'`
+const script = `exec sh -c 'read _ m _ </proc/meminfo; echo; echo mpiyarn-host $(nproc || echo 0) ${m:-0} $(uname -sm); read id patience || exit; ` +
+	binary.Cache + `[ -x "$f" ] || { echo need; read sum size && head -c "$size" | ` + binary.Install + ` || exit; }; echo have; ` + allocator.PatienceVariable + `=$patience exec "$f" agent pool'`
 
 // A login is a session that waits to be told which agent to run.
 type login struct {
@@ -57,7 +57,7 @@ func logIn(ctx context.Context, h hostfile.Host, limit time.Duration) (l *login,
 		case <-time.After(pause + rand.N(pause)):
 		}
 	}
-	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	if err != nil && !errors.Is(err, errDropped) && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("it did not answer within %s", limit)
 	}
 	if err != nil {
@@ -66,12 +66,20 @@ func logIn(ctx context.Context, h hostfile.Host, limit time.Duration) (l *login,
 	return l, nil
 }
 
-var dropped = regexp.MustCompile(`kex_exchange_identification: (read: )?Connection (closed|reset)`)
+// hangUp matches how OpenSSH 7 to 10 say that the server closed the connection.
+var hangUp = regexp.MustCompile(`\w+_exchange_identification: (read: )?Connection (closed|reset) by (remote host|peer)|Connection (closed|reset) by \S+ port \d+`)
+
+// dropped tells a busy server by ssh's words. A proxy that fails for good ends
+// with the same ones, but has something else to say first.
+func dropped(words string, proxied bool) bool {
+	rest := hangUp.ReplaceAllString(words, "")
+	return rest != words && (strings.TrimSpace(rest) == "" || !proxied && strings.Contains(words, "_exchange_identification: "))
+}
 
 func logInOnce(ctx context.Context, h hostfile.Host, s settings) (*login, error) {
 	sh, err := ownSSH(ctx, s, script)
 	if errors.Is(err, errUnsure) {
-		sh, err = systemSSH(h, script)
+		sh, err = systemSSH(h, s, script)
 	}
 	if err != nil {
 		return nil, err
@@ -95,8 +103,8 @@ func logInOnce(ctx context.Context, h hostfile.Host, s settings) (*login, error)
 		return l, nil
 	}
 	err = l.failure()
-	if dropped.MatchString(err.Error()) && s.one("proxyjump")+s.one("proxycommand") == "" {
-		err = errDropped
+	if dropped(err.Error(), s.one("proxyjump")+s.one("proxycommand") != "") {
+		err = fmt.Errorf("%w: %w", errDropped, err)
 	}
 	return nil, err
 }
@@ -132,29 +140,41 @@ func explain(h hostfile.Host, err error) error {
 // becomeAgent copies the binary if the host lacks it, and hands over the job's keys.
 func (l *login) becomeAgent(ctx context.Context, job allocator.Job) error {
 	defer context.AfterFunc(ctx, func() { l.Close() })()
-	sum, err := binary.Sum(job.Binary)
+	id, _, err := binary.ID(job.Binary)
 	if err != nil {
 		return err
 	}
-	f, err := os.Open(binary.Contents(job.Binary))
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return err
-	}
-	fmt.Fprintln(l, sum, info.Size(), job.Heartbeat)
+	fmt.Fprintln(l, id, job.Heartbeat)
 	line, _ := pipe.ReadLine(l)
 	if line == "need" {
-		_, _ = io.Copy(struct{ io.Writer }{l}, f)
+		if err := l.upload(job.Binary); err != nil {
+			return err
+		}
 		line, _ = pipe.ReadLine(l)
 	}
 	if line != "have" {
 		return l.failure()
 	}
 	_, err = fmt.Fprintln(l, job.Keys)
+	return err
+}
+
+// upload leaves a host's failure to the host's own words.
+func (l *login) upload(path string) error {
+	sum, err := binary.Sum(path)
+	if err != nil {
+		return err
+	}
+	f, err := os.Open(binary.Contents(path))
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err == nil {
+		fmt.Fprintln(l, sum, info.Size())
+		_, _ = io.Copy(struct{ io.Writer }{l}, f)
+	}
 	return err
 }
 

@@ -3,8 +3,10 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,7 +14,6 @@ import (
 	"time"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
-	"github.com/mpiyarn/mpiyarn/allocator/internal/binary"
 	"github.com/mpiyarn/mpiyarn/allocator/internal/pipe"
 	"github.com/mpiyarn/mpiyarn/hostfile"
 )
@@ -114,8 +115,9 @@ func (b *Backend) stranded() error {
 	var parts []string
 	for _, h := range b.hosts {
 		if err := b.failed[h.Name]; err != nil {
-			if parts = append(parts, fmt.Sprintf("cannot use host %s: %v", h.Name, err)); e.Fix == "" {
-				e.Fix = hintOf(err)
+			parts = append(parts, fmt.Sprintf("cannot use host %s: %v", h.Name, err))
+			if known, ok := errors.AsType[*allocator.Error](err); ok {
+				e.Fix = cmp.Or(e.Fix, known.Fix)
 			}
 		}
 	}
@@ -124,13 +126,6 @@ func (b *Backend) stranded() error {
 	}
 	e.Reason = strings.Join(parts, "; ")
 	return e
-}
-
-func hintOf(err error) string {
-	if hinted, ok := err.(interface{ Hint() string }); ok {
-		return hinted.Hint()
-	}
-	return ""
 }
 
 // describe returns a line for each job, and one for the containers that ended last.
@@ -162,7 +157,6 @@ func (b *Backend) Queues(context.Context) ([]allocator.QueueInfo, error) { retur
 
 // Open begins a job. It joins the line at its first Exchange.
 func (b *Backend) Open(_ context.Context, job allocator.Job) (allocator.Session, error) {
-	go binary.Sum(job.Binary) //nolint:errcheck // only a head start, while we log in
 	s := &session{Backend: b, job: job, key: rand.Text(), held: map[string]grant{}, reported: map[string]bool{}}
 	job.Remember(s.key)
 	return s, nil

@@ -2,17 +2,12 @@ package pool
 
 import (
 	"context"
-	"crypto/ed25519"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
-	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -20,8 +15,6 @@ import (
 	"github.com/mpiyarn/mpiyarn/allocator/internal/pipe"
 	"github.com/mpiyarn/mpiyarn/hostfile"
 	"golang.org/x/crypto/ssh"
-	"golang.org/x/crypto/ssh/agent"
-	"golang.org/x/crypto/ssh/knownhosts"
 )
 
 // A shell is a command that runs on a host.
@@ -43,105 +36,6 @@ func destination(h hostfile.Host) []string {
 		return []string{"-l", h.User, "--", h.Name}
 	}
 	return []string{"--", h.Name}
-}
-
-// settings are what `ssh -G` prints.
-type settings map[string][]string
-
-func (s settings) one(key string) string { return strings.Join(s[key], " ") }
-
-func settingsFor(ctx context.Context, h hostfile.Host) (settings, error) {
-	var words pipe.Words
-	cmd := exec.CommandContext(ctx, "ssh", append([]string{"-G"}, destination(h)...)...)
-	cmd.Stderr = &words
-	out, err := cmd.Output()
-	if err != nil {
-		return nil, fmt.Errorf("ssh -G: %w %s", err, &words)
-	}
-	s := settings{}
-	for line := range strings.Lines(string(out)) {
-		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
-		s[key] = append(s[key], value)
-	}
-	return s, nil
-}
-
-// plain reports whether we honour every setting that bears on the route or on trust.
-func (s settings) plain() bool {
-	for _, key := range []string{
-		"proxyjump", "proxycommand", "controlpath", "hostkeyalias", "knownhostscommand", "revokedhostkeys", "certificatefile",
-		"bindaddress", "bindinterface", "identityagent", "pkcs11provider", "setenv",
-	} {
-		if value := s.one(key); value != "" && value != "none" {
-			return false
-		}
-	}
-	return s.one("checkhostip") != "yes" && s.one("addressfamily") == "any" && s.one("pubkeyauthentication") != "false" &&
-		s.one("pubkeyauthentication") != "no" && s.one("gssapidelegatecredentials") != "yes"
-}
-
-func expandHome(path string) string {
-	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		return filepath.Join(os.Getenv("HOME"), rest)
-	}
-	return path
-}
-
-// allowed returns those of ours that the setting lists, in our order.
-func (s settings) allowed(key string, ours ...string) []string {
-	theirs := strings.Split(s.one(key), ",")
-	return slices.DeleteFunc(slices.Clone(ours), func(name string) bool { return !slices.Contains(theirs, name) })
-}
-
-var knownHosts sync.Map // a long file is read once for all hosts
-
-func (s settings) clientConfig(address string) (*ssh.ClientConfig, error) {
-	var files []string
-	for _, path := range strings.Fields(s.one("userknownhostsfile") + " " + s.one("globalknownhostsfile")) {
-		if _, err := os.Stat(expandHome(path)); err == nil {
-			files = append(files, expandHome(path))
-		}
-	}
-	load, _ := knownHosts.LoadOrStore(fmt.Sprint(files), sync.OnceValues(func() (ssh.HostKeyCallback, error) { return knownhosts.New(files...) }))
-	check, err := load.(func() (ssh.HostKeyCallback, error))()
-	if err != nil {
-		return nil, errUnsure
-	}
-	// Ask only for the kinds of key that we could check. A key that nobody has makes the library list them.
-	stranger, _ := ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize))
-	var kinds []string
-	if known, ok := errors.AsType[*knownhosts.KeyError](check(address, &net.TCPAddr{IP: net.IPv4zero}, stranger)); ok {
-		for _, k := range known.Want {
-			kinds = append(kinds, strings.Replace(k.Key.Type(), ssh.KeyAlgoRSA, ssh.KeyAlgoRSASHA512, 1))
-		}
-	}
-	supported := ssh.SupportedAlgorithms()
-	config := &ssh.ClientConfig{User: s.one("user"), HostKeyCallback: check, HostKeyAlgorithms: s.allowed("hostkeyalgorithms", kinds...), Config: ssh.Config{
-		KeyExchanges: s.allowed("kexalgorithms", supported.KeyExchanges...), Ciphers: s.allowed("ciphers", supported.Ciphers...), MACs: s.allowed("macs", supported.MACs...),
-	}}
-	if len(config.HostKeyAlgorithms)*len(config.KeyExchanges)*len(config.Ciphers)*len(config.MACs) == 0 {
-		return nil, errUnsure
-	}
-	return config, nil
-}
-
-// signers returns the keys that need no passphrase, and then those of the user's ssh-agent.
-func (s settings) signers() (signers []ssh.Signer, done func()) {
-	for _, path := range s["identityfile"] {
-		key, _ := os.ReadFile(expandHome(path))
-		if signer, err := ssh.ParsePrivateKey(key); err == nil {
-			signers = append(signers, signer)
-		}
-	}
-	conn, err := net.Dial("unix", os.Getenv("SSH_AUTH_SOCK"))
-	if err != nil {
-		return signers, func() {}
-	}
-	if _ = conn.SetDeadline(time.Now().Add(10 * time.Second)); s.one("identitiesonly") != "yes" {
-		held, _ := agent.NewClient(conn).Signers()
-		signers = append(signers, held...)
-	}
-	return signers, func() { conn.Close() }
 }
 
 // ownSSH logs in without another process, which is several times faster.
@@ -168,7 +62,9 @@ func ownSSH(ctx context.Context, s settings, command string) (sh shell, err erro
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	check, greeted := config.HostKeyCallback, false
 	config.HostKeyCallback = func(host string, remote net.Addr, key ssh.PublicKey) error {
-		greeted = true
+		if greeted = true; s.tooShort(key) {
+			return errUnsure
+		}
 		return check(host, remote, key)
 	}
 	c, channels, requests, err := ssh.NewClientConn(&prompt{Conn: dialback.Tune(conn)}, address, config)
@@ -217,14 +113,17 @@ func startSession(client *ssh.Client, command string) (shell, error) {
 }
 
 // systemSSH logs in as the user would, except that it never prompts and leaves nothing running.
-func systemSSH(h hostfile.Host, command string) (shell, error) {
+func systemSSH(h hostfile.Host, s settings, command string) (shell, error) {
 	args := []string{"-T", "-x", "-a"}
-	for _, option := range []string{"BatchMode=yes", "ControlMaster=no", "ClearAllForwardings=yes", "RemoteCommand=none", "UpdateHostKeys=no", "PermitLocalCommand=no"} {
+	for _, option := range []string{"BatchMode=yes", "ControlMaster=no", "ClearAllForwardings=yes", "UpdateHostKeys=no", "PermitLocalCommand=no"} {
 		args = append(args, "-o", option)
+	}
+	if s.one("remotecommand") != "" { // before OpenSSH 7.6 the option is an error
+		args = append(args, "-o", "RemoteCommand=none")
 	}
 	cmd := exec.Command("ssh", slices.Concat(args, destination(h), []string{command})...)
 	cmd.Env = append(os.Environ(), "SSH_ASKPASS_REQUIRE=never") // a jump host's ssh is not given BatchMode
-	p, err := pipe.Start(cmd)
+	p, err := pipe.Start(cmd, &pipe.Words{})
 	if err != nil {
 		return shell{}, err
 	}

@@ -34,6 +34,9 @@ func parseCounts(text string, n int) (counts []int) {
 	return counts
 }
 
+// interactiveStep is salloc's shell at a site with use_interactive_step. It keeps the job's variables.
+const interactiveStep = "4294967290"
+
 // allocatedHosts reads a Slurm job's hosts and their slots from its variables.
 func allocatedHosts(getenv func(string) string, cpusPerRank int) (hosts []allocator.Host, err error) {
 	names, err := hostfile.Expand(getenv("SLURM_JOB_NODELIST"))
@@ -41,15 +44,14 @@ func allocatedHosts(getenv func(string) string, cpusPerRank int) (hosts []alloca
 		return nil, fmt.Errorf("SLURM_JOB_NODELIST is not a list of hosts: %q", getenv("SLURM_JOB_NODELIST"))
 	}
 	tasks, cpus := parseCounts(getenv("SLURM_TASKS_PER_NODE"), len(names)), parseCounts(getenv("SLURM_JOB_CPUS_PER_NODE"), len(names))
-	if getenv("SLURM_STEP_ID") != "" && cpus != nil { // inside a step, the tasks are that step's
+	if step := getenv("SLURM_STEP_ID"); step != "" && step != interactiveStep && cpus != nil { // inside a step, the tasks are that step's
 		tasks = nil
 	}
 	if tasks == nil && cpus == nil {
 		return nil, fmt.Errorf("neither SLURM_TASKS_PER_NODE nor SLURM_JOB_CPUS_PER_NODE has a count for each of the job's %d hosts", len(names))
 	}
-	gpus, _ := strconv.Atoi(getenv("SLURM_GPUS_ON_NODE"))
 	for i, name := range names {
-		h := allocator.Host{Name: name, State: "allocated", Capacity: allocator.Resources{GPUs: gpus}}
+		h := allocator.Host{Name: name, State: "allocated"}
 		switch {
 		case cpus == nil:
 			h.Slots, h.Capacity.CPUs = tasks[i], tasks[i]*cpusPerRank
@@ -120,7 +122,7 @@ func endOf(id, state, reason, words string) error {
 		return allocator.Errorf(allocator.OutOfMemory, "Slurm ended job %s for going over its memory", id).Hintf("ask for more with --memory")
 	case state == "CANCELLED" || state == "COMPLETING":
 		return allocator.Errorf(allocator.Cancelled, "Slurm job %s was cancelled, as by scancel", id)
-	case slices.Contains([]string{"PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "RESIZING", "SIGNALING"}, state):
+	case slices.Contains([]string{"PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING"}, state):
 		return nil
 	}
 	return allocator.Errorf(allocator.ManagerFailed, "Slurm job %s has ended (%s)", id, strings.ToLower(state))

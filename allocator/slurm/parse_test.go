@@ -18,10 +18,30 @@ func TestNodes(t *testing.T) {
 	}
 }
 
+func TestGPUs(t *testing.T) {
+	lines := []string{
+		"JobId=8 ArrayJobId=7", "  Nodes=a CPU_IDs=0 GRES=gpu:9(IDX:0-8)", "TresPerNode=gres:gpu:9",
+		"JobId=7 ArrayJobId=7", "  NodeList=a,b[1-2]", "  Nodes=a CPU_IDs=0 GRES=gpu:a100:2(IDX:0,3),gpu:t4:1(IDX:5),nic:1(IDX:0)", "  Nodes=b[1-2] GRES=gpu(IDX:1-2)",
+	}
+	if got := fmt.Sprint(parseGPUs(lines, "7"), parseGPUs(lines, "8")); got != "{map[a:3 b1:2 b2:2] false} {map[a:9] true}" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestSlotsInsideAStep(t *testing.T) {
+	for step, want := range map[string]int{"": 4, "0": 32, interactiveStep: 4} {
+		env := map[string]string{"SLURM_JOB_NODELIST": "a", "SLURM_TASKS_PER_NODE": "4", "SLURM_JOB_CPUS_PER_NODE": "32", "SLURM_STEP_ID": step}
+		if hosts, err := allocatedHosts(func(name string) string { return env[name] }, 1); err != nil || hosts[0].Slots != want {
+			t.Errorf("in step %q: %v, %v", step, hosts, err)
+		}
+	}
+}
+
 func FuzzCounts(f *testing.F) {
 	f.Add("2(x3),1", uint8(4))
 	f.Fuzz(func(t *testing.T, text string, hosts uint8) {
 		parseNode(fields(text))
+		parseGPUs([]string{text}, "")
 		if counts := parseCounts(text, int(hosts)); counts != nil && len(counts) != int(hosts) {
 			t.Errorf("%q gave %v for %d hosts", text, counts, hosts)
 		}

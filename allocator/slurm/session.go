@@ -4,14 +4,11 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -27,11 +24,6 @@ import (
 // holder is salloc's command. It holds the allocation until its input ends, as that does when we die.
 const holder = `echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST $SLURM_TASKS_PER_NODE"; read -r _ || :`
 
-// starter runs our own binary if the host has the very same file, and otherwise fetches it from the launcher.
-const starter = `sum=$1 f=$2; [ "$(sha256sum 2>&- <"$f")" = "$sum  -" ] 2>&- || { ` + binary.Cache +
-	`[ -x "$f" ] || { exec 3<>"/dev/tcp/$3/$4" && printf 'GET %s HTTP/1.0\r\n\r\n' "$5" >&3 && ` +
-	`while read -r line && [ "$line" != $'\r' ]; do :; done <&3 && ` + binary.Install + ` <&3; exec 3<&-; }; }; exec "$f" agent slurm`
-
 type session struct {
 	*Backend
 	job      allocator.Job
@@ -43,7 +35,7 @@ type session struct {
 	id     string
 	slots  []allocator.Host
 	asks   wanted.Table
-	held   map[string]int // each container's host
+	held   map[string]share
 	serial int
 	asked  time.Time
 	reason string
@@ -53,16 +45,22 @@ type session struct {
 	sruns []*pipe.Process
 }
 
+// A share is a container's part of one of the slots' hosts.
+type share struct {
+	host int
+	size allocator.Resources
+}
+
 // Open asks Slurm for an allocation, unless we are in one.
 func (b *Backend) Open(ctx context.Context, job allocator.Job) (_ allocator.Session, err error) {
 	go binary.Sum(job.Binary) //nolint:errcheck // only a head start
-	s := &session{Backend: b, job: job, held: map[string]int{}, asked: time.Now()}
+	s := &session{Backend: b, job: job, held: map[string]share{}, asked: time.Now()}
 	if Inside() {
 		return s, s.settle(os.Getenv("SLURM_JOB_ID"), slices.Clone(b.hosts))
 	}
 	s.handle, s.granted = "mpiyarn-"+rand.Text(), make(chan string, 1)
 	job.Remember(s.handle)
-	if s.salloc, err = pipe.Start(command(context.WithoutCancel(ctx), "salloc", s.sallocArgs()...)); err != nil {
+	if s.salloc, err = pipe.Start(command(context.WithoutCancel(ctx), "salloc", s.sallocArgs()...), &pipe.Words{}); err != nil {
 		return nil, err
 	}
 	go func() {
@@ -86,12 +84,19 @@ func (s *session) sallocArgs() []string {
 		tasks = max(tasks, free)
 	}
 	var excluded []string
+	if s.hosts == nil { // they are private
+		excluded = req.Exclude
+	}
 	for _, h := range s.hosts {
 		if !req.Allows(h) {
 			excluded = append(excluded, h.Name)
 		}
 	}
-	args := []string{"--no-bell", "--distribution=block"}
+	// Packed, the tasks that Slurm reports for each host would pass over --ntasks-per-node.
+	args := []string{"--no-bell", "--distribution=block,NoPack"}
+	if req.Elastic { // it can do without a node that fails
+		args = append(args, "--no-kill")
+	}
 	for _, flag := range [][2]any{
 		{"ntasks", tasks}, {"cpus-per-task", size.CPUs}, {"gpus-per-task", size.GPUs}, {"ntasks-per-node", min(req.MaxRanksPerHost/req.RanksPerContainer, tasks)},
 		{"mem-per-cpu", (size.MemoryMiB + int64(size.CPUs) - 1) / int64(size.CPUs)}, {"time", int(math.Ceil(req.Time.Minutes()))},
@@ -128,15 +133,7 @@ func (s *session) await(ctx context.Context) error {
 	case line := <-s.granted:
 		parts := strings.Fields(line)
 		if len(parts) == 3 {
-			env := map[string]string{"SLURM_JOB_NODELIST": parts[1], "SLURM_TASKS_PER_NODE": parts[2]}
-			hosts, err := allocatedHosts(func(name string) string { return env[name] }, 1)
-			if err != nil {
-				return err
-			}
-			for i := range hosts {
-				hosts[i].Slots *= s.job.Request.RanksPerContainer
-			}
-			return s.settle(parts[0], hosts)
+			return s.moveIn(ctx, parts[0], parts[1], parts[2])
 		}
 		s.salloc.End(time.Second)
 		if s.id != "" {
@@ -151,14 +148,34 @@ func (s *session) await(ctx context.Context) error {
 	}
 }
 
+// moveIn takes the allocation that salloc got, with a task for each container.
+func (s *session) moveIn(ctx context.Context, id, nodes, tasks string) error {
+	env := map[string]string{"SLURM_JOB_NODELIST": nodes, "SLURM_TASKS_PER_NODE": tasks}
+	hosts, err := allocatedHosts(func(name string) string { return env[name] }, 1)
+	if err != nil {
+		return err
+	}
+	s.gpus = countGPUs(ctx, id, hosts)
+	req := s.job.Request
+	for i, h := range hosts {
+		if each := largest(req).GPUs * req.RanksPerContainer; each > 0 && h.Capacity.GPUs > 0 { // those tasks are counted by CPUs alone
+			hosts[i].Slots = h.Capacity.GPUs / each
+		}
+		hosts[i].Slots *= req.RanksPerContainer
+	}
+	return s.settle(id, hosts)
+}
+
 // check asks Slurm about the job. A controller that does not answer is no news.
 func (s *session) check(ctx context.Context) error {
 	s.asked = time.Now()
-	lines, err := ask(ctx, "squeue", "--noheader", "--states=all", "--jobs="+s.id, "--format=%T %r")
-	if err != nil || len(lines) == 0 {
-		return nil //nolint:nilerr // see above
+	lines, _ := ask(ctx, "squeue", "--noheader", "--states=all", "--jobs="+s.id, "--format=%A %T %r")
+	// The id of one task of an array also names the whole array.
+	i := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, s.id+" ") })
+	if i < 0 {
+		return nil
 	}
-	state, reason, _ := strings.Cut(lines[0], " ")
+	state, reason, _ := strings.Cut(lines[i][len(s.id)+1:], " ")
 	if s.reason = ""; state == "PENDING" {
 		s.reason = fmt.Sprintf("Slurm job %s is pending (%s)", s.id, reason)
 	}
@@ -193,8 +210,9 @@ func (s *session) Exchange(ctx context.Context, plan allocator.Plan) (news alloc
 	}
 	news.Diagnosis, news.Headroom = "", &allocator.Resources{}
 	for _, id := range plan.Release {
-		if i, ok := s.held[id]; ok {
-			s.slots[i].UsedSlots -= s.job.Request.RanksPerContainer
+		if held, ok := s.held[id]; ok {
+			h := &s.slots[held.host]
+			h.Used, h.UsedSlots = h.Used.Plus(-1, held.size), h.UsedSlots-s.job.Request.RanksPerContainer
 			delete(s.held, id)
 			news.Ended = append(news.Ended, allocator.Ending{ID: id})
 		}
@@ -203,7 +221,7 @@ func (s *session) Exchange(ctx context.Context, plan allocator.Plan) (news alloc
 	return news, nil
 }
 
-// grant shares out the allocation's slots. Slurm has already seen to memory and GPUs.
+// grant shares out the allocation's slots and GPUs. Slurm has already seen to memory.
 func (s *session) grant() (granted []allocator.Container) {
 	req := s.job.Request
 	has := map[string]int{}
@@ -211,10 +229,14 @@ func (s *session) grant() (granted []allocator.Container) {
 		for i, h := range s.slots {
 			has[h.Name], s.slots[i].Usable = h.UsedSlots, h.Slots > 0 && !s.asks.Avoids(h.Name)
 		}
-		for _, i := range req.Place(s.slots, allocator.Resources{}, ask.Count, has, true) {
+		var need allocator.Resources
+		if slices.ContainsFunc(s.slots, func(h allocator.Host) bool { return h.Capacity.GPUs > 0 }) {
+			need.GPUs = ask.Size.GPUs
+		}
+		for _, i := range req.Place(s.slots, need, ask.Count, has, true) {
 			s.serial++
 			c := allocator.Container{ID: fmt.Sprint(s.id, ".", s.serial), Host: s.slots[i].Name, Agent: s.slots[i].Name, Priority: ask.Priority, Size: ask.Size}
-			s.held[c.ID], granted = i, append(granted, c)
+			s.held[c.ID], granted = share{i, need}, append(granted, c)
 			s.asks.Granted(c)
 		}
 		for i, h := range s.slots {
@@ -222,44 +244,6 @@ func (s *session) grant() (granted []allocator.Container) {
 		}
 	}
 	return granted
-}
-
-func (s *session) Launch(containers []allocator.Container) (dials []allocator.Dial) {
-	var names []string
-	failed := make(chan error, len(containers))
-	for _, c := range containers {
-		names, dials = append(names, c.Host), append(dials, s.listener.Expect(c.Host, c.Host, failed))
-	}
-	go func() {
-		err := s.srun(names)
-		for range containers {
-			failed <- err
-		}
-	}()
-	return dials
-}
-
-// srun runs the agents, and returns why they are no more.
-func (s *session) srun(hosts []string) error {
-	sum, err := binary.Sum(s.job.Binary)
-	if err != nil {
-		return err
-	}
-	n := strconv.Itoa(len(hosts))
-	cmd := command(context.Background(), "srun", "--jobid="+s.id, "--job-name=mpiyarn", "--nodes="+n, "--ntasks="+n, "--ntasks-per-node=1",
-		"--nodelist="+strings.Join(hosts, ","), "--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--kill-on-bad-exit=0", "--no-kill", "--wait=0",
-		"--chdir=/", "--input=all", "--export=ALL", "bash", "-pc", starter, "mpiyarn", sum, s.job.Binary, s.listener.Host, strconv.Itoa(s.listener.Port), s.listener.Path)
-	cmd.Env = append(cmd.Env, "MPIYARN_LAUNCHER="+s.listener.Address(), allocator.PatienceVariable+"="+s.job.Heartbeat.String())
-	p, err := pipe.Start(cmd)
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	s.sruns = append(s.sruns, p)
-	s.mu.Unlock()
-	_, _ = io.WriteString(p, s.job.Keys+"\n")
-	<-p.Exited
-	return errors.New(cmp.Or(p.Errors.String(), "srun ended"))
 }
 
 func (s *session) Close(ctx context.Context, outcome allocator.Outcome) (err error) {

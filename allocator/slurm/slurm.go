@@ -5,6 +5,7 @@ package slurm
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,7 +13,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
 	"github.com/mpiyarn/mpiyarn/allocator/internal/dialback"
@@ -35,6 +35,7 @@ type Options struct {
 type Backend struct {
 	options Options
 	hosts   []allocator.Host
+	gpus    jobGPUs
 }
 
 // New returns the cluster that Slurm's commands here talk to.
@@ -55,31 +56,6 @@ func Configured() bool {
 		})
 }
 
-// command leaves out the variables by which an enclosing step, or the user's habits, would change our arguments.
-func command(ctx context.Context, name string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, name, args...)
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		prefix, rest, _ := strings.Cut(entry, "_")
-		return slices.Contains([]string{"SQUEUE", "SINFO", "SCANCEL", "SRUN", "PMI", "PMIX"}, prefix) ||
-			prefix == "SLURM" && !strings.HasPrefix(rest, "CONF") && !strings.HasPrefix(rest, "JWT=")
-	})
-	return cmd
-}
-
-func ask(ctx context.Context, name string, args ...string) ([]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	var words pipe.Words
-	cmd := command(ctx, name, args...)
-	cmd.Stderr = &words
-	out, err := cmd.Output()
-	if err != nil {
-		return nil, allocator.Errorf(allocator.ManagerFailed, "%s failed: %s", name, cmp.Or(words.String(), string(out), err.Error())).
-			Hintf("check that sinfo works; to run on this machine, give --backend local")
-	}
-	return strings.FieldsFunc(string(out), func(r rune) bool { return r == '\n' }), nil
-}
-
 func largest(req allocator.Request) (size allocator.Resources) {
 	size.CPUs = 1
 	for _, s := range req.Shapes {
@@ -92,13 +68,54 @@ func largest(req allocator.Request) (size allocator.Resources) {
 func (b *Backend) Terms(ctx context.Context, req allocator.Request) (terms allocator.Terms, err error) {
 	terms = allocator.Terms{Polices: true, Fixed: Inside()}
 	if Inside() {
-		b.hosts, err = allocatedHosts(os.Getenv, largest(req).CPUs)
+		if b.hosts, err = allocatedHosts(os.Getenv, largest(req).CPUs); err == nil {
+			b.gpus = countGPUs(ctx, os.Getenv("SLURM_JOB_ID"), b.hosts)
+		}
 		terms.Hosts = b.hosts
 		return terms, err
 	}
-	lines, err := ask(ctx, "scontrol", "--oneliner", "show", "node")
-	if err != nil {
-		return terms, err
+	if clusters := os.Getenv("SLURM_CLUSTERS"); clusters != "" {
+		return terms, allocator.Errorf(allocator.Refused, "SLURM_CLUSTERS is %q, and mpiyarn submits only to this host's own cluster", clusters).
+			Hintf("unset it, or run mpiyarn inside salloc or sbatch")
+	}
+	if len(req.Prefer) > 0 {
+		terms.Notes = []string{"Slurm chooses the hosts itself, so --prefer has no effect"}
+	}
+	b.hosts, err = b.nodes(ctx, partitionOf(ctx, req))
+	if terms.Hosts = b.hosts; errors.Is(err, errPrivate) && len(req.Require) == 0 {
+		terms.Unbounded, err = true, nil // salloc will say if the job is too large
+	}
+	return terms, err
+}
+
+// partitionOf returns the partitions that salloc would use, or "" for any. Sites may move a job,
+// so the default one is assumed only for a range, which is sized by what is idle there.
+func partitionOf(ctx context.Context, req allocator.Request) string {
+	named := cmp.Or(req.Queue, os.Getenv("SALLOC_PARTITION"))
+	if least, most := req.Ranks(); named == "" && least < most {
+		names, _ := ask(ctx, "sinfo", "--noheader", "--summarize", "--format=%P")
+		for _, name := range names {
+			if name, isDefault := strings.CutSuffix(name, "*"); isDefault {
+				return name
+			}
+		}
+	}
+	return named
+}
+
+var errPrivate = allocator.Errorf(allocator.Refused, "Slurm does not show its nodes to users here (PrivateData)").
+	Hintf("leave out --require; name nodes with --slurm-arg=--nodelist=LIST")
+
+func (b *Backend) nodes(ctx context.Context, partitions string) (hosts []allocator.Host, err error) {
+	args := []string{"--oneliner", "show", "node"}
+	if partitions != "" { // which may be hidden
+		args = slices.Insert(args, 0, "--all")
+	}
+	lines, err := ask(ctx, "scontrol", args...)
+	if err != nil && strings.Contains(err.Error(), "permission denied") {
+		return nil, errPrivate
+	} else if err != nil {
+		return nil, err
 	}
 	jobs := map[string]int{}
 	if b.options.Survey {
@@ -110,21 +127,20 @@ func (b *Backend) Terms(ctx context.Context, req allocator.Request) (terms alloc
 			}
 		}
 	}
-	b.hosts = nil
+	wanted := func(name string) bool {
+		return partitions == "" || slices.Contains(strings.Split(partitions, ","), name)
+	}
 	for _, line := range lines {
-		node := fields(line)
-		if h := parseNode(node); req.Queue == "" || strings.Contains(req.Queue, ",") || slices.Contains(strings.Split(node["Partitions"], ","), req.Queue) {
+		if node := fields(line); slices.ContainsFunc(strings.Split(node["Partitions"], ","), wanted) {
+			h := parseNode(node)
 			h.Containers = jobs[h.Name]
-			b.hosts = append(b.hosts, h)
+			hosts = append(hosts, h)
 		}
 	}
-	if len(b.hosts) == 0 {
-		return terms, allocator.Errorf(allocator.Refused, "Slurm has no partition named %q that you may use", req.Queue).Hintf("`mpiyarn hosts --queues` lists the partitions")
+	if len(hosts) == 0 {
+		return nil, allocator.Errorf(allocator.Refused, "Slurm has no partition named %q", partitions).Hintf("`mpiyarn hosts --queues` lists the partitions")
 	}
-	if terms.Hosts = b.hosts; len(req.Prefer) > 0 {
-		terms.Notes = []string{"Slurm chooses the hosts itself, so --prefer has no effect"}
-	}
-	return terms, nil
+	return hosts, nil
 }
 
 // Queues lists the partitions.
@@ -152,7 +168,7 @@ func (b *Backend) Queues(ctx context.Context) (queues []allocator.QueueInfo, err
 
 // Withdraw cancels the job that has the handle as its comment.
 func (b *Backend) Withdraw(ctx context.Context, handle string) error {
-	lines, err := ask(ctx, "squeue", "--noheader", "--user="+strconv.Itoa(os.Getuid()), "--format=%i %k")
+	lines, err := ask(ctx, "squeue", "--noheader", "--all", "--user="+strconv.Itoa(os.Getuid()), "--format=%i %k")
 	for _, line := range lines {
 		if id, comment, _ := strings.Cut(line, " "); comment == handle {
 			_, err = ask(ctx, "scancel", id)

@@ -33,8 +33,10 @@ func (s *session) submit(ctx context.Context) error {
 	}
 	submission := &pb.ApplicationSubmissionContext{
 		ApplicationId: app.GetApplicationId(), ApplicationName: &req.Name, ApplicationType: new("MPI"), Queue: new(cmp.Or(req.Queue, "default")),
-		Priority: &pb.Priority{Priority: new(int32(req.Priority))}, MaxAppAttempts: new(int32(1)),
-		UnmanagedAm: new(true), AmContainerSpec: &pb.ContainerLaunchContext{},
+		MaxAppAttempts: new(int32(1)), UnmanagedAm: new(true), AmContainerSpec: &pb.ContainerLaunchContext{},
+	}
+	if req.Priority != 0 { // even 0 would replace the queue's default
+		submission.Priority = &pb.Priority{Priority: new(int32(req.Priority))}
 	}
 	if req.NodeLabel != "" {
 		submission.NodeLabelExpression = &req.NodeLabel
@@ -84,6 +86,9 @@ func (s *session) report(ctx context.Context) (*pb.ApplicationReport, error) {
 		return nil, allocator.Errorf(allocator.Cancelled, "YARN killed %s: %s", applicationName(s.app), why)
 	case s.token == nil && !strings.Contains(why, "AM Container"):
 		return nil, refused(why)
+	case s.token != nil && s.handover != nil:
+		return nil, allocator.Errorf(allocator.ManagerFailed, "YARN ended %s, as it does when the master's small container is lost: %s", applicationName(s.app), why).
+			Hintf("start the job again")
 	default:
 		return nil, allocator.Errorf(allocator.ManagerFailed, "YARN ended %s: %s", applicationName(s.app), why).
 			Hintf("the nodes must be able to connect to %s; if a firewall is in the way, set --address and --ports", s.listener.Address())
@@ -117,8 +122,9 @@ func (s *session) register(ctx context.Context) error {
 }
 
 // interpret finds out what an exception from the scheduler means for the application.
-func (s *session) interpret(ctx context.Context, thrown error) error {
-	if rpc.Thrown(thrown, "InvalidResourceRequestException", "InvalidLabelResourceRequestException") {
+func (s *session) interpret(ctx context.Context, thrown *rpc.Exception) error {
+	if rpc.Thrown(thrown, "InvalidResourceRequestException", "InvalidLabelResourceRequestException") ||
+		strings.Contains(thrown.Message, "SchedulerInvalidResoureRequestException") { // the Fair Scheduler's, wrapped, and spelt so
 		return refused(thrown.Error())
 	}
 	// A login that is refused now, for a ticket that has expired, says nothing of the application.

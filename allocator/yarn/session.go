@@ -69,8 +69,8 @@ func (s *session) Exchange(ctx context.Context, plan allocator.Plan) (allocator.
 	s.merge(plan)
 	var news allocator.News
 	err := s.heartbeat(ctx, &news)
-	if _, thrown := errors.AsType[*rpc.Exception](err); thrown && s.token != nil {
-		err = s.interpret(ctx, err)
+	if thrown, ok := errors.AsType[*rpc.Exception](err); ok && s.token != nil {
+		err = s.interpret(ctx, thrown)
 	}
 	now := time.Now()
 	if len(plan.Asks)+len(news.Granted)+len(news.Ended) > 0 || !plan.Waiting {

@@ -24,6 +24,8 @@ import (
 const (
 	protocols   = "org.apache.hadoop.yarn.api."
 	gpuResource = "yarn.io/gpu"
+	// labelled begins the state of a node that is up, and has another label than the job.
+	labelled = "labelled "
 	// mappedMiB is the virtual memory of an agent, mpirun and a daemon, with a margin.
 	mappedMiB = 2048
 )
@@ -74,10 +76,6 @@ func New(options Options) (*Backend, error) {
 		Login: func(string) (rpc.Login, error) { return login, nil },
 	}
 	return b, config.Err()
-}
-
-func (b *Backend) String() string {
-	return "ResourceManager " + strings.Join(b.client.Addresses, " or ")
 }
 
 // call waits out a failover, and words the errors that a user can mend.
@@ -131,7 +129,7 @@ func (b *Backend) Terms(ctx context.Context, req allocator.Request) (terms alloc
 		IgnoresCPUs: !strings.Contains(c.Get("yarn.scheduler.capacity.resource-calculator", ""), "Dominant"),
 	}
 	if strings.Contains(c.Get("yarn.resourcemanager.scheduler.class", ""), "Fair") {
-		terms.Increment.MemoryMiB = int64(c.Number("yarn.scheduler.increment-allocation-mb", 1024))
+		terms.Increment.MemoryMiB, terms.IgnoresCPUs = int64(c.Number("yarn.scheduler.increment-allocation-mb", 1024)), false
 	}
 	if ratio := c.Number("yarn.nodemanager.vmem-pmem-ratio", 2.1); ratio > 0 && b.checksVirtualMemory(ctx) {
 		terms.ExtraMemoryMiB = int64(math.Ceil(mappedMiB / ratio))
@@ -142,7 +140,23 @@ func (b *Backend) Terms(ctx context.Context, req allocator.Request) (terms alloc
 		return terms, allocator.Errorf(allocator.Refused, "the cluster has no resource named %s", gpuResource).
 			Hintf("leave out --gpus-per-rank; if some nodes have GPUs, they may have a --node-label")
 	}
+	if req.NodeLabel == "" && needsLabelled(req, terms) {
+		terms.Unbounded = true
+		terms.Notes = append(terms.Notes, "the job fits only with nodes of another label, and will wait unless its queue may use those; see --node-label")
+	}
 	return terms, c.Err()
+}
+
+// needsLabelled reports whether only labels rule a request out. YARN may still run it: a
+// mapping can move it to a queue with another label, and a label need not be exclusive.
+func needsLabelled(req allocator.Request, terms allocator.Terms) bool {
+	_, _, without := allocator.Fit(req, terms)
+	terms.Hosts = slices.Clone(terms.Hosts)
+	for i, h := range terms.Hosts {
+		terms.Hosts[i].Usable = h.Usable || strings.HasPrefix(h.State, labelled)
+	}
+	_, _, with := allocator.Fit(req, terms)
+	return without != nil && with == nil
 }
 
 // checksVirtualMemory follows the NodeManager's ContainersMonitorImpl. Since
@@ -170,7 +184,7 @@ func (b *Backend) nodes(ctx context.Context) (hosts []allocator.Host, err error)
 			Labels: n.GetNodeLabels(), Capacity: resources(n.GetCapability()), Used: resources(n.GetUsed()), Containers: int(n.GetNumContainers()),
 		}
 		if h.Usable && strings.Join(h.Labels, ",") != b.label {
-			h.Usable, h.State = false, "labelled "+cmp.Or(strings.Join(h.Labels, ","), "with nothing")
+			h.Usable, h.State = false, labelled+cmp.Or(strings.Join(h.Labels, ","), "with nothing")
 		}
 		hosts = append(hosts, h)
 	}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/mpiyarn/mpiyarn/cmd/internal/lab"
@@ -21,7 +20,7 @@ func TestEachAndResume(t *testing.T) {
 	u.Write("runs", same+"sh -c 'echo up >up; test -e fixed || sleep 999'\n"+u.Read("runs"))
 	crash := u.Start("each", "-n", "3", "--resume", "1", "runs")
 	u.AwaitStatus("2", func(s record.Status) bool { return s.StepCounts[record.Succeeded] == 1 && u.Read("up") != "" })
-	_ = syscall.Kill(u.Find("launcher")[0].Pid, syscall.SIGKILL)
+	u.KillLauncher("2")
 	crash.Exits(125, "skipping 3 lines")
 	u.Write("fixed", "")
 	u.Run("each", "-n", "3", "--resume", "2", "runs").Exits(0, "skipping 4 lines", "done 3/3")
@@ -39,6 +38,35 @@ wait $! && tail -n 1 long
 `)
 	u.Run("alloc", "--hosts", "n1:1,n2:1", "--order", "size", "--preempt", "suspend", "./job", probe).Prints("1", "1", "size=2 sum=1 hosts=2")
 	u.Run("status", "--verbose").Exits(0, `suspend step 1: it has size 7200 rank-seconds and gives way to step 2 \(size 2 rank-seconds\)`, "resume step 1")
+}
+
+func TestLongRunIsKilledForAShortOne(t *testing.T) {
+	u := lab.NewUser(t, "local").With("MPIYARN_MPI=none")
+	u.Write("job", `#!/bin/bash
+mpiyarn run --estimate 1h sh -c 'echo long $MPIYARN_ATTEMPT; test -e short || exec sleep 999' >long &
+until [ -s long ]; do sleep 0.05; done
+mpiyarn run --estimate 1s touch short && wait $! && cat long
+`)
+	u.Run("alloc", "-n", "1", "--order", "size", "--preempt", "kill", "./job").Prints("long 1", "long 2")
+}
+
+func TestSweepOutlivesALostHost(t *testing.T) {
+	on(t, []string{"pool", "slurm"}, func(t *testing.T, u *lab.User) {
+		u.Write("runs", strings.Repeat("sh -c 'echo $(hostname) >>began; until [ -e go ]; do sleep 0.1; done'\n", 3))
+		r := u.Start("each", "-n", "1-3", "--require", "n[1-3]", "--max-ranks-per-host", "1", "--mpi=none", "--retries", "1", "--heartbeat", "4s", "--start-timeout", "4s", "runs")
+		u.AwaitStatus("1", func(record.Status) bool { return strings.Count(u.Read("began"), "\n") == 3 })
+		if u.Backend == "slurm" {
+			const update = "SLURM_CONF=%s/slurm/slurm.conf scontrol update NodeName=n2 State=%s"
+			lab.On(t, "login", fmt.Sprintf(update, lab.Bed, "DOWN Reason=test"))
+			defer lab.On(t, "login", fmt.Sprintf(update, lab.Bed, "RESUME"))
+		} else {
+			lab.Testbed(t, "cut", "n2")
+			defer lab.Testbed(t, "mend", "n2")
+		}
+		r.Awaits(1, "host n2.*trying again")
+		u.Write("go", "")
+		r.Exits(0, "done 3/3")
+	})
 }
 
 func TestThousandLinesInOneApplication(t *testing.T) {

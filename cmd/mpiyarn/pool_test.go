@@ -83,12 +83,15 @@ func TestLogins(t *testing.T) {
 	lab.On(t, "login", "chown root "+u.Dir+"/rsa "+u.Dir+"/ecdsa")
 	extraSSHD(u, "n2", "-h", u.Dir+"/ecdsa", "-h", u.Dir+"/rsa", "-h", lab.Bed+"/etc/host_key")
 	sshFiles(t, map[string]string{
-		"config":        "Include conf.d/*.conf\nHost behind\nHostName n2\nProxyJump j\nHost j\nHostName n2\nPort 2222\nHost stranger\nHostName n4\n",
+		"config": "Include conf.d/*.conf\nHost behind\nHostName n2\nProxyJump j\nHost j\nHostName n2\nPort 2222\nHost stranger\nHostName n4\n" +
+			"Host commanded\nHostName n2\nProxyJump j\nRemoteCommand false\nHost narrow\nHostName n2\nPubkeyAcceptedAlgorithms rsa-sha2-512\n",
 		"conf.d/a.conf": "Host a\nHostName n2\nPort 2222\nMatch final all\nUser lab\n",
 		"known_hosts":   "n2,[n2]:2222 " + hostKey() + "n3 " + u.Read("ed25519.pub"),
 	})
 	equal(t, "whether a plain login takes ssh", usesSystemSSH(u, "a"), false)
 	equal(t, "whether a jump takes ssh", usesSystemSSH(u, "behind"), true)
+	equal(t, "whether a RemoteCommand takes ssh", usesSystemSSH(u, "commanded"), true)
+	u.Run("run", "--hosts", "narrow:1", "true").Exits(125, "Permission denied")
 	u.Run("run", "--hosts", "n3:1", "true").Exits(125, "host n3: its host key has changed")
 	u.Run("run", "--hosts", "stranger:1", "true").Exits(125, "its host key is not known", "hint: run `ssh stranger` once")
 	u.Run("run", "--hosts", "daemon@n2:1", "true").Exits(125, "Permission denied", "ssh-copy-id daemon@n2")
@@ -113,7 +116,7 @@ func TestAgentIsCopiedOnce(t *testing.T) {
 	u.Write("bin/uname", "#!/bin/sh\necho Linux s390x\n")
 	extraSSHD(u, "n1", "-o", "SetEnv=XDG_CACHE_HOME="+u.Dir)
 	sshFiles(t, map[string]string{"config": "Host fresh\nHostName n1\nPort 2222\n", "known_hosts": "*,[n1]:2222 " + hostKey()})
-	const copied = "mpiyarn run --hosts fresh:1 --mpi none true && cmp mpiyarn/agent-$(sha256sum <$(which mpiyarn) | cut -c-64) $(which mpiyarn) && stat -c %i.%y mpiyarn/*"
+	const copied = "mpiyarn run --hosts fresh:1 --mpi none true && cmp mpiyarn/agent-* $(which mpiyarn) && stat -c %i.%y mpiyarn/*"
 	equal(t, "the cached file", u.Shell(copied).Exits(0).Out(), u.Shell(copied).Exits(0).Out())
 	lab.On(t, "n1", "mount --bind "+u.Dir+"/bin/uname /usr/bin/uname")
 	defer lab.On(t, "n1", "umount /usr/bin/uname")
@@ -124,10 +127,10 @@ func TestAgentIsCopiedOnce(t *testing.T) {
 func TestBusySSHD(t *testing.T) {
 	u := lab.NewUser(t, "pool")
 	extraSSHD(u, "n1", "-o", "MaxStartups=2")
-	sshFiles(t, map[string]string{"config": "Host busy\nHostName n1\nPort 2222\n", "known_hosts": "[n1]:2222 " + hostKey()})
+	sshFiles(t, map[string]string{"config": "Host busy\nHostName n1\nPort 2222\nHost behind\nHostName n2\nProxyJump busy\n", "known_hosts": "n2,[n1]:2222 " + hostKey()})
 	var runs []*lab.Run
-	for range 10 {
-		runs = append(runs, u.Start("run", "--hosts", "busy:80", "-n", "8", "--mpi=none", "true"))
+	for i := range 10 {
+		runs = append(runs, u.Start("run", "--hosts", []string{"busy:80", "behind:80"}[i%2], "-n", "8", "--mpi=none", "true"))
 	}
 	for _, r := range runs {
 		r.Exits(0)

@@ -40,16 +40,14 @@ func TestSlurmsOwnWords(t *testing.T) {
 	u.Shell("squeue -h -o '%j %C %m %l %y'").Prints("wide 64 50M 11:00 7")
 	u.Run("run", "-n", "1", "--acquire-timeout", "3s", "true").Exits(125, `Slurm job \d+ is pending \((Resources|Priority)\)`)
 	waiting := u.Start("run", "-n", "1", "true").Awaits(1, "is pending")
-	for _, p := range u.Find("launcher") {
-		if p.Args[2] == "3" {
-			_ = syscall.Kill(p.Pid, syscall.SIGKILL)
-		}
-	}
+	u.KillLauncher("3")
 	waiting.Exits(125)
 	u.Shell("squeue -h -t PENDING").Prints("")
 	u.Shell("scancel -n wide").Exits(0)
 	all.Exits(143, "was cancelled, as by scancel")
-	u.Run("run", "-n", "1", "--queue", "staff", "true").Exits(125, "staff.* that you may use")
+	u.Run("run", "-n", "1", "--queue", "staff", "true").Exits(125, "Slurm refused the job: .*not permitted to use this partition")
+	u.Run("run", "-n", "1", "--queue", "nope", "true").Exits(125, `no partition named "nope"`)
+	u.With("SLURM_CLUSTERS=other").Run("run", "-n", "1", "true").Exits(125, "only to this host's own cluster")
 	u.Run("run", "-n", "1", "--node-label", "nope", "true").Exits(125, "Slurm refused the job: .*Invalid feature")
 	u.Run("run", "-n", "65", "true").Exits(125, "needs 65 containers.*can hold 64")
 }
@@ -66,4 +64,35 @@ func TestSlurmFetchesTheAgent(t *testing.T) {
 	hidden := u.In(t.TempDir() + "/../hidden") // in the login host's /tmp
 	lab.On(t, "login", "chmod 755 "+hidden.Dir+"/..")
 	u.With("XDG_CACHE_HOME="+u.Dir).Shell("cp $(which mpiyarn) "+hidden.Dir+" && "+hidden.Dir+"/mpiyarn run -n 1 --mpi none echo fine && ls mpiyarn | cut -c-6").Prints("fine", "agent-")
+}
+
+func TestSlurmGPUs(t *testing.T) {
+	u := lab.NewUser(t, "slurm").With("MPIYARN_MPI=none")
+	const show = " sh -c 'echo $(hostname) $CUDA_VISIBLE_DEVICES'"
+	const own = "mpiyarn run --gpus-per-rank 1 --gpu-bind rank"
+	for _, job := range []string{own + " -n 5", "salloc -n 5 -m block --gpus-per-task 1 " + own} {
+		u.Shell(job+show).Prints("n1 0", "n1 1", "n1 2", "n1 3", "n2 0")
+	}
+	// With n1's first GPU taken, the job's hosts have different ones.
+	holder := u.Start("run", "-n", "1", "--require", "n1", "--gpus-per-rank", "1", "sh", "-c", "echo ready; exec sleep 999").Awaits(1, "^ready")
+	u.Shell("salloc -N 2 -w n1,n2 --gres gpu:2 srun -N 1 -n 1 mpiyarn run"+show).Prints("n1 1,2", "n2 0,1")
+	holder.Signal(syscall.SIGTERM).Exits(143)
+}
+
+func TestInsideAJobArray(t *testing.T) {
+	u := lab.NewUser(t, "slurm").With("MPIYARN_MPI=none")
+	// The last task has the array's own id. It asks Slurm about itself when its sweep shrinks, after the other has ended.
+	u.Write("runs", "sh -c 'echo $SLURM_JOB_NAME $SLURM_ARRAY_TASK_ID'\nsleep 2\n")
+	u.Write("job", "#!/bin/sh\n[ $SLURM_ARRAY_TASK_ID = 2 ] || exit 0\nuntil squeue -h -t CD -n tasks | grep -q .; do sleep 0.1; done\nmpiyarn each -n 1-2 runs\n")
+	u.Shell("sbatch -Q --wait -a 1-2 -n 2 -J tasks job; status=$?; cat slurm-*.out >&2; cat mpiyarn-1/1.out; exit $status").Prints("tasks 2")
+}
+
+func TestSlurmPartitionsAndPrivacy(t *testing.T) {
+	u := lab.NewUser(t, "slurm", "PartitionName=veiled Nodes=n4 Hidden=YES", "PartitionName=half Nodes=n[1-2] Default=YES").With("MPIYARN_MPI=none")
+	u.Run("run", "-n", "1", "--queue", "veiled", "hostname").Prints("n4")
+	u.Run("run", "-n", "1-999", "true").Exits(0, "starting with 32 of up to 999 ranks")
+	u = lab.NewUser(t, "slurm", "PrivateData=nodes").With("MPIYARN_MPI=none")
+	u.Run("run", "-n", "1", "--exclude", "n[1-3]", "hostname").Prints("n4")
+	u.Run("run", "-n", "1", "--require", "n1", "true").Exits(125, "PrivateData", "--slurm-arg")
+	u.Run("doctor", "--launch").Exits(0, "does not show its hosts")
 }

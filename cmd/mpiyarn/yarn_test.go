@@ -18,6 +18,7 @@ import (
 type application struct {
 	ID, Name, State, FinalStatus, Queue string
 	Progress                            float64
+	Priority                            int
 }
 
 // awaitApplication waits until the ResourceManager's own report shows an application as wanted.
@@ -166,10 +167,12 @@ func TestNoSharedFolder(t *testing.T) {
 // strict is a cluster that checks memory, has a pair of ResourceManagers, labels, GPUs and two queues that preempt.
 var strict = slices.Concat([]string{"--pair"}, prefixed("yarn.", `nodemanager.resource.memory.enforced=false scheduler.minimum-allocation-mb=128
 	nodemanager.container-monitor.interval-ms=300 nodemanager.resource-type.yarn.io/gpu=2 node-labels.enabled=true nm.liveness-monitor.expiry-interval-ms=9000
-	resourcemanager.scheduler.monitor.enable=true resourcemanager.work-preserving-recovery.scheduling-wait-ms=1500`),
+	acl.enable=true cluster.max-application-priority=9 resourcemanager.scheduler.monitor.enable=true resourcemanager.work-preserving-recovery.scheduling-wait-ms=1500`),
 	prefixed("yarn.resourcemanager.monitor.capacity.preemption.", "monitoring_interval=500 max_wait_before_kill=8000 total_preemption_per_round=1 natural_termination_factor=1"),
-	prefixed("capacity:yarn.scheduler.capacity.", `root.queues=default,urgent,small root.default.capacity=40 root.urgent.capacity=58 root.small.capacity=2 root.default.user-limit-factor=9
+	prefixed("capacity:yarn.scheduler.capacity.", `root.queues=default,urgent,small,staff root.default.capacity=40 root.urgent.capacity=57 root.staff.capacity=1 root.small.capacity=2 root.default.user-limit-factor=9
 	root.small.maximum-am-resource-percent=0.1 root.small.user-limit-factor=9 root.default.maximum-am-resource-percent=1 root.accessible-node-labels.fast.capacity=100
+	root.acl_submit_applications=yarn root.acl_administer_queue=yarn root.default.acl_submit_applications=* root.small.acl_submit_applications=*
+	root.urgent.acl_submit_applications=* root.urgent.default-application-priority=3
 	root.default.accessible-node-labels.fast.capacity=100 resource-calculator=org.apache.hadoop.yarn.util.resource.DominantResourceCalculator`),
 	[]string{"types:yarn.resource-types=yarn.io/gpu"})
 
@@ -203,6 +206,7 @@ func TestLabelsAndGPUs(t *testing.T) {
 	defer admin("-replaceLabelsOnNode", "n3=")
 	admin("-refreshQueues")
 	u.Run("run", "-n", "2", "--node-label", "fast", "hostname").Prints("n3", "n3")
+	u.Run("run", "-n", "4", "--gpus-per-rank", "2", "--dry-run", "true").Exits(0, "fits only with nodes of another label")
 }
 
 // Case 32.
@@ -231,6 +235,27 @@ func TestPreemption(t *testing.T) {
 	r := u.Start("run", "-n", "8", "--retries", "1", "bash", "-c", checkpoint).Awaits(8, "^attempt 1")
 	u.Run("run", "-n", "2", "--queue", "urgent", "true").Exits(0)
 	r.Exits(0, "was preempted.*trying again, as attempt 2").Awaits(8, "^saved").Awaits(8, "^attempt 2")
+}
+
+func TestSweepGivesWayToAnotherQueue(t *testing.T) {
+	u := lab.NewUser(t, "yarn", strict...).With("MPIYARN_MPI=none", "MPIYARN_MEMORY=7G")
+	u.Write("runs", strings.Repeat("sh -c 'until [ -e go ]; do sleep 0.1; done'\n", 8))
+	r := u.Start("each", "-n", "1-8", "--retries", "1", "runs")
+	u.AwaitStatus("1", func(s record.Status) bool { return s.StepCounts[record.Running] == 8 })
+	u.Run("run", "-n", "2", "--queue", "urgent", "true").Exits(0)
+	u.Write("go", "")
+	r.Exits(0, "giving back a container", "done 8/8")
+	equal(t, "whether most lines ran once", len(slices.DeleteFunc(u.Status("1").Steps, func(s record.Step) bool { return s.Attempt > 1 })) >= 4, true)
+}
+
+func TestQueueRules(t *testing.T) {
+	u := lab.NewUser(t, "yarn", strict...).With("MPIYARN_MPI=none")
+	u.Run("run", "-n", "1", "--queue", "staff", "true").Exits(125, "YARN refused the job: .*lab", "hosts --queues")
+	u.Run("hosts", "--queues").Exits(0, `staff +up +\d+% +no`, `urgent +up +\d+% +yes`)
+	for name, want := range map[string]int{"--priority=7": 7, "--label": 3} {
+		u.Run("run", "-n", "1", "--queue", "urgent", "--name="+name, name, "true").Exits(0)
+		equal(t, "the priority with "+name, awaitApplication(u, name, func(application) bool { return true }).Priority, want)
+	}
 }
 
 // Case 30, and a restart.

@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# Slurm on the test hosts: the controller on login, and 16 CPUs on each node.
+# Slurm on the test hosts: the controller on login, and on each node 16 CPUs and 4 GPUs that are only device files.
 
 all_idle() { [ "$(root login env SLURM_CONF="$BED/slurm/slurm.conf" sinfo -h -t idle -o %D)" = "$(nodes | wc -l)" ]; }
 
 slurm_up() {
-  local dir=$BED/slurm node
+  local dir=$BED/slurm node gpu
   debian slurmctld slurmd slurm-client munge
   stop_all 'slurm-*'
   rm -rf "$dir"
@@ -14,8 +14,10 @@ slurm_up() {
     "SlurmdSpoolDir=$dir/%n" "SlurmdPidFile=$dir/%n.pid" "SlurmctldPidFile=$dir/controller.pid" \
     ProctrackType=proctrack/linuxproc TaskPlugin=task/none SelectType=select/cons_tres SelectTypeParameters=CR_CPU \
     SlurmdParameters=config_overrides ReturnToService=2 KillWait=5 \
-    "NodeName=n[1-$(nodes | wc -l)] CPUs=16 RealMemory=16384" 'PartitionName=all Nodes=ALL Default=YES' \
-    'PartitionName=staff Nodes=n1 AllowGroups=root' >"$dir/slurm.conf"
+    GresTypes=gpu "NodeName=n[1-$(nodes | wc -l)] CPUs=16 RealMemory=16384 Gres=gpu:4" 'PartitionName=all Nodes=ALL Default=YES' \
+    'PartitionName=staff Nodes=n1 AllowGroups=root' "$@" >"$dir/slurm.conf"
+  for gpu in 0 1 2 3; do mknod "$dir/gpu$gpu" c 1 3; done
+  echo "Name=gpu File=$dir/gpu[0-3]" >"$dir/gres.conf"
   daemon slurm-munge login root munged --foreground --force --socket "$dir/munge" --key-file "$dir/key" --pid-file "$dir/munge.pid" --seed-file "$dir/seed"
   await "the start of munged" test -S "$dir/munge"
   daemon slurm-controller login root SLURM_CONF="$dir/slurm.conf" slurmctld -D

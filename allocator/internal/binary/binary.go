@@ -2,10 +2,12 @@
 package binary
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"runtime"
 	"sync"
@@ -20,9 +22,12 @@ func Contents(path string) string {
 	return path
 }
 
+// headSize covers the linker's build id, which is a hash of all that went into the program.
+const headSize = 8192
+
 var sums sync.Map
 
-// Sum returns the program's SHA-256 in hex. It is worked out once.
+// Sum returns the program's SHA-256 in hex, for checking a copy. It is worked out once.
 func Sum(path string) (string, error) {
 	sum, _ := sums.LoadOrStore(path, sync.OnceValues(func() (string, error) {
 		f, err := os.Open(Contents(path))
@@ -37,15 +42,31 @@ func Sum(path string) (string, error) {
 	return sum.(func() (string, error))()
 }
 
+// ID tells builds apart far sooner than Sum. It is the SHA-256 of the program's
+// first n bytes, which are all of them only if it was linked without a build id.
+func ID(path string) (id string, n int64, err error) {
+	f, err := os.Open(Contents(path))
+	if err != nil {
+		return "", 0, fmt.Errorf("read the agent's binary: %w", err)
+	}
+	defer f.Close()
+	head, err := io.ReadAll(io.LimitReader(f, headSize))
+	if err == nil && bytes.Contains(head, []byte("\x04\x00\x00\x00Go\x00\x00")) { // its note's type and name
+		return fmt.Sprintf("%x", sha256.Sum256(head)), headSize, nil
+	}
+	id, err = Sum(path)
+	return id, math.MaxInt32, err
+}
+
 // Platform is what `uname -sm` prints on a host that can run the program.
 var Platform = "Linux " + map[string]string{"amd64": "x86_64", "arm64": "aarch64", "ppc64le": "ppc64le", "riscv64": "riscv64"}[runtime.GOARCH]
 
-// Cache is shell code that sets $f to where a host keeps the program whose hash
-// is $sum. Install then stores its input there, if that has the hash. Both are
+// Cache is shell code that sets $f to where a host keeps the program whose ID
+// is $id. Install then stores its input there, if that has the Sum $sum. Both are
 // one line with no single quote, backslash or !, so any login shell can quote them.
 const (
 	Cache = `d=${XDG_CACHE_HOME:-$HOME/.cache}/mpiyarn; [ -w "$d" ] || mkdir -p "$d" 2>/dev/null && [ -w "$d" ] || ` +
-		`{ d=/var/tmp/mpiyarn-cache-$(id -u); mkdir -p -m 700 "$d" && [ -O "$d" ] || exit 125; }; f=$d/agent-$sum; `
+		`{ d=/var/tmp/mpiyarn-cache-$(id -u); mkdir -p -m 700 "$d" && [ -O "$d" ] || exit 125; }; f=$d/agent-$id; `
 	Install = `{ find "$d" -name "agent-*" -atime +30 -delete; t=$(mktemp "$f.XXXXXX") && cat >"$t" && ` +
 		`[ "$(sha256sum <"$t")" = "$sum  -" ] && chmod 700 "$t" && mv -f "$t" "$f" || ` +
 		`{ rm -f "$t"; echo "the agent could not be stored whole in $d" >&2; exit 125; }; }`

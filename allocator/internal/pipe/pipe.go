@@ -35,14 +35,15 @@ type Process struct {
 	Exited chan struct{}
 }
 
-// Start starts a command, away from any terminal.
-func Start(cmd *exec.Cmd) (*Process, error) {
+// Start starts a command, away from any terminal. Its standard error goes to words.
+func Start(cmd *exec.Cmd, words *Words) (*Process, error) {
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
 	_ = syscall.SetNonblock(fds[0], true)
-	p := &Process{File: os.NewFile(uintptr(fds[0]), cmd.Path), Errors: &Words{}, cmd: cmd, Exited: make(chan struct{})}
+	_ = syscall.SetsockoptInt(fds[1], syscall.SOL_SOCKET, syscall.SO_SNDBUF, 1<<20) // for output, which wakes its reader less often
+	p := &Process{File: os.NewFile(uintptr(fds[0]), cmd.Path), Errors: words, cmd: cmd, Exited: make(chan struct{})}
 	theirs := os.NewFile(uintptr(fds[1]), cmd.Path)
 	defer theirs.Close()
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs, theirs, p.Errors

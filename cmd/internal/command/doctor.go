@@ -87,6 +87,8 @@ func (c *call) checkSetUp(f *findings) {
 		f.fail("credentials", err)
 	case err != nil:
 		f.fail("manager", err)
+	case len(terms.Hosts) == 0 && terms.Unbounded:
+		f.ok("manager", "it answers, and does not show its hosts")
 	case len(usable) == 0:
 		f.fail("manager", usagef("no host can be used").Hintf("`mpiyarn hosts` shows the state of each"))
 	default:
@@ -113,7 +115,7 @@ func (c *call) checkSetUp(f *findings) {
 		f.ok("logout", "%s", l.finding)
 	}
 	if c.values.Bool("launch") && !f.failed() {
-		c.checkHosts(f, len(usable))
+		c.checkHosts(f, max(len(usable), 1))
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -43,6 +44,15 @@ var Parts = map[string]func(Process) bool{
 // Find returns the user's processes that are a given part.
 func (u *User) Find(part string) []Process {
 	return slices.DeleteFunc(u.Own(), func(p Process) bool { return !Parts[part](p) })
+}
+
+// KillLauncher kills that of one job. An earlier job's may not have exited yet.
+func (u *User) KillLauncher(id string) {
+	for _, p := range u.Find("launcher") {
+		if p.Args[2] == id {
+			_ = syscall.Kill(p.Pid, syscall.SIGKILL)
+		}
+	}
 }
 
 // Manager returns what the ResourceManager's own web service says.

@@ -36,14 +36,14 @@ type User struct {
 }
 
 // NewUser starts the backend's service, and checks at the test's end that nothing is left.
-// For YARN, args are those of `testbed yarn`.
+// Args are those of `testbed yarn` or `testbed slurm`.
 func NewUser(t testing.TB, backend string, args ...string) *User {
 	t.Helper()
 	u := &User{T: t, Backend: backend}
 	var err error
 	if backend == "local" {
 		u.Dir, err = os.MkdirTemp("", "lab")
-		u.Env = []string{"HOME=" + u.Dir, "PATH=" + Bin + ":/usr/local/bin:/usr/bin:/bin", "TMPDIR=" + u.Dir}
+		u.Env = []string{"HOME=" + u.Dir, "PATH=" + Bin + ":/usr/local/bin:/usr/bin:/bin", "TMPDIR=" + u.Dir, "GORACE=" + os.Getenv("GORACE")}
 	} else {
 		Service(t, map[string]string{"pool": "sshd", "slurm": "slurm", "yarn": "yarn"}[backend], args...)
 		u.Dir, err = os.MkdirTemp(Bed, "lab")

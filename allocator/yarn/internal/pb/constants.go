@@ -8,7 +8,6 @@ const (
 	KindProtobuf int32 = 2
 
 	StatusSuccess int32 = 0
-	StatusFatal   int32 = 2
 
 	SaslSuccess   int32 = 0
 	SaslNegotiate int32 = 1
@@ -17,7 +16,6 @@ const (
 	SaslResponse  int32 = 4
 	SaslWrap      int32 = 5
 
-	AppAccepted int32 = 4
 	AppFinished int32 = 6
 	AppKilled   int32 = 8
 

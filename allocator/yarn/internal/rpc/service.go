@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/mpiyarn/mpiyarn/allocator"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -45,11 +46,8 @@ func (s *Service) Call(ctx context.Context, method string, request, reply proto.
 		}
 		s.Close()
 		_, thrown := errors.AsType[*Exception](err)
-		_, hinted := errors.AsType[interface {
-			error
-			Hint() string
-		}](err)
-		if hinted || thrown && !Thrown(err, "StandbyException", "RetriableException") {
+		_, refused := errors.AsType[*allocator.Error](err) // by our own login, which another address would not change
+		if refused || thrown && !Thrown(err, "StandbyException", "RetriableException") {
 			return err
 		}
 		if !reused || thrown { // servers drop idle connections, so an old one's failure says nothing
