@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
@@ -37,7 +38,8 @@ type agentLink struct {
 	mu      sync.Mutex
 	members map[int]*member // by launch
 	lost    bool
-	folders map[string]*folder // its private folders, by the folder here that each stands for
+	// landlord is set once it has a private folder, in which other agents' ranks may work.
+	landlord atomic.Bool
 }
 
 func (j *job) startAgents(agents []*agentLink) {
@@ -98,7 +100,7 @@ func (a *agentLink) listen(j *job) {
 			return
 		}
 		if m.Kind == wire.Terminating {
-			a.tellAll(event{terminating: a})
+			a.tellAll(event{terminating: true})
 			j.post(func() { j.agentLost(a, false) })
 			continue
 		}
@@ -115,13 +117,14 @@ func (a *agentLink) lose() {
 	a.mu.Lock()
 	a.lost = true
 	a.mu.Unlock()
-	a.tellAll(event{lost: a})
+	a.tellAll(event{lost: true})
 }
 
 func (a *agentLink) tellAll(e event) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, m := range a.members {
+		e.from = m
 		m.launch.interrupt(e)
 	}
 }
@@ -192,10 +195,8 @@ func (j *job) dismiss(a *agentLink) {
 
 const retryHint = "with --retries, the step runs again in new containers"
 
-// fateOf words the loss of an agent whose first rank is given.
-func fateOf(a *agentLink, rank int) record.Outcome {
-	<-a.explained
-	o := a.fate
+// lossOf words the end of a container as that of its first rank.
+func lossOf(o record.Outcome, rank int, host string) record.Outcome {
 	form := map[allocator.Cause]string{
 		allocator.OutOfMemory:   "the manager killed the container of rank %d on host %s: %s",
 		allocator.Preempted:     "the container of rank %d on host %s was preempted: %s",
@@ -203,7 +204,7 @@ func fateOf(a *agentLink, rank int) record.Outcome {
 		allocator.ContainerLost: "lost the container of rank %d on host %s: %s",
 	}[o.Cause]
 	if form != "" {
-		o.Reason = fmt.Sprintf(form, rank, a.host, o.Reason)
+		o.Reason = fmt.Sprintf(form, rank, host, o.Reason)
 		o.Hint = cmp.Or(map[allocator.Cause]string{allocator.OutOfMemory: "ask for more with --memory"}[o.Cause], retryHint)
 	}
 	return o

@@ -2,7 +2,6 @@ package launcher
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -239,7 +238,7 @@ func (j *job) closeSession() {
 	state := j.outcome.State()
 	err := j.session.Close(ctx, allocator.Outcome{Succeeded: state == record.Succeeded, Cancelled: state == record.Cancelled, Reason: j.outcome.Reason})
 	if err != nil {
-		j.note(nil, "%s", fmt.Errorf("could not give back the allocation, which the manager will take back by itself: %w", err))
+		j.note(nil, "could not give back the allocation, which the manager will take back by itself: %v", err)
 	}
 	j.detail(nil, "released the allocation")
 }

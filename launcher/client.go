@@ -1,11 +1,14 @@
 package launcher
 
 import (
+	"bufio"
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -18,6 +21,7 @@ type Client struct {
 	// ID is the job's, for the client that started it.
 	ID      string
 	conn    *net.UnixConn
+	in      *bufio.Reader
 	decoder *gob.Decoder
 	mu      sync.Mutex
 	encoder *gob.Encoder
@@ -41,6 +45,12 @@ type Update struct {
 	Outcome record.Outcome
 }
 
+// An envelope is an Update on the socket. Its Data follows it raw, since gob would copy that twice.
+type envelope struct {
+	Update Update
+	Size   int
+}
+
 type request struct {
 	Order    *Order
 	Input    []byte
@@ -51,7 +61,8 @@ type request struct {
 }
 
 func newClient(conn *net.UnixConn, id string) *Client {
-	return &Client{ID: id, conn: conn, decoder: gob.NewDecoder(conn), encoder: gob.NewEncoder(conn)}
+	in := bufio.NewReader(conn)
+	return &Client{ID: id, conn: conn, in: in, decoder: gob.NewDecoder(in), encoder: gob.NewEncoder(conn)}
 }
 
 // Attach gives an order to the launcher that SocketVariable names.
@@ -92,10 +103,14 @@ func (c *Client) send(r request) {
 
 // Next waits for news.
 func (c *Client) Next() (Update, error) {
-	u := Update{Data: c.buf[:0]}
-	err := c.decoder.Decode(&u)
-	c.buf = u.Data
-	return u, err
+	var e envelope
+	if err := c.decoder.Decode(&e); err != nil {
+		return e.Update, err
+	}
+	c.buf = slices.Grow(c.buf[:0], e.Size)[:e.Size]
+	_, err := io.ReadFull(c.in, c.buf)
+	e.Update.Data = c.buf
+	return e.Update, err
 }
 
 // Input sends data to rank 0, or the end of its input if there is none.

@@ -1,7 +1,6 @@
 package launcher
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"syscall"
@@ -26,7 +25,7 @@ type holding struct {
 func (j *job) assign(c allocator.Container) (fresh []*agentLink) {
 	a := j.agents[c.Agent]
 	if a == nil {
-		a = &agentLink{key: c.Agent, host: c.Host, explained: make(chan struct{}), members: map[int]*member{}, folders: map[string]*folder{}}
+		a = &agentLink{key: c.Agent, host: c.Host, explained: make(chan struct{}), members: map[int]*member{}}
 		j.agents[c.Agent], fresh = a, []*agentLink{a}
 	}
 	h := &holding{Container: c, agent: a}
@@ -122,8 +121,7 @@ func (j *job) vacate(h *holding, why string) {
 	j.note(nil, "giving back a container on %s: %s", h.Host, why)
 	for t := range j.launches {
 		if rank := t.launch.rankIn(h); rank >= 0 {
-			reason := fmt.Sprintf("the container of rank %d on host %s was preempted: %s", rank, h.Host, why)
-			t.launch.stop(OutcomeOf(allocator.Errorf(allocator.Preempted, "%s", reason).Hintf(retryHint)), syscall.SIGTERM)
+			t.launch.stop(lossOf(OutcomeOf(allocator.Errorf(allocator.Preempted, "%s", why)), rank, h.Host), syscall.SIGTERM)
 		}
 	}
 }

@@ -70,14 +70,14 @@ type host struct {
 	folder   *folder
 }
 
-// An event is a message from a member, or something from outside.
+// An event is news of a member, or a stop or a signal from outside.
 type event struct {
-	from    *member
-	message wire.Message
+	from              *member
+	message           wire.Message
+	lost, terminating bool
 
-	lost, terminating *agentLink
-	stop              *record.Outcome
-	signal            syscall.Signal
+	stop   *record.Outcome
+	signal syscall.Signal
 }
 
 func newLaunch(j *job, t *task, slots []allocator.Slot) *launch {
@@ -128,7 +128,7 @@ func (l *launch) run() (o record.Outcome) {
 	for _, m := range l.members {
 		m.agent.mu.Lock()
 		if m.agent.members[l.id] = m; m.agent.lost {
-			l.interrupt(event{lost: m.agent})
+			l.interrupt(event{from: m, lost: true})
 		}
 		m.agent.mu.Unlock()
 	}
@@ -141,7 +141,8 @@ func (l *launch) run() (o record.Outcome) {
 	}
 	o = l.finish(o)
 	if l.culprit != nil && o.Cause == allocator.ContainerLost {
-		o = fateOf(l.culprit.agent, l.culprit.ranks[0])
+		<-l.culprit.agent.explained
+		o = lossOf(l.culprit.agent.fate, l.culprit.ranks[0], l.culprit.host.name)
 	}
 	o = l.bringBack(o)
 	for _, m := range l.members {
@@ -158,16 +159,15 @@ var unexplained = record.Outcome{Cause: allocator.ContainerLost}
 // interrupted returns why the launch was stopped before any rank had started.
 func (l *launch) interrupted() (o record.Outcome) {
 	for _, e := range l.inbox.Take() {
-		m := l.memberOf(e)
 		switch {
 		case o.Cause != "":
 		case e.stop != nil:
 			o = *e.stop
-		case m != nil:
-			o, l.culprit = unexplained, m
+		case e.lost || e.terminating:
+			o, l.culprit = unexplained, e.from
 		}
-		if e.lost != nil {
-			m.done = true
+		if e.lost {
+			e.from.done = true
 		}
 	}
 	return o
@@ -196,8 +196,8 @@ func (l *launch) finish(o record.Outcome) record.Outcome {
 		case <-l.inbox.Ready():
 			for _, e := range l.inbox.Take() {
 				l.stopped = cmp.Or(l.stopped, e.stop)
-				if m := cmp.Or(e.from, l.memberOf(e)); m != nil && !m.done && (e.lost != nil || e.message.Kind == wire.Finished) {
-					if m.done, left = true, left-1; e.lost != nil && o.Cause == "" {
+				if m := e.from; m != nil && !m.done && (e.lost || e.message.Kind == wire.Finished) {
+					if m.done, left = true, left-1; e.lost && o.Cause == "" {
 						o, l.culprit = unexplained, m
 					}
 				}

@@ -60,14 +60,3 @@ func (l *launch) broadcast(m wire.Message) {
 		member.agent.link.SendFrame(frame)
 	}
 }
-
-func (l *launch) memberOf(e event) *member {
-	for _, a := range []*agentLink{e.lost, e.terminating} {
-		if a != nil {
-			a.mu.Lock()
-			defer a.mu.Unlock()
-			return a.members[l.id]
-		}
-	}
-	return nil
-}

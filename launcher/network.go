@@ -3,6 +3,7 @@ package launcher
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,12 +35,22 @@ func (l *launch) chooseNetwork() error {
 		l.job.detail(l.task, "the hosts reach each other on %s (%s)", routes[0].Subnet, routes[0].Interface)
 	}
 	for i, h := range l.hosts {
-		if h.route = routes[i]; !slices.Contains(l.world.Subnets, h.route.Subnet) {
-			l.world.Subnets = append(l.world.Subnets, h.route.Subnet)
-		}
+		h.route = routes[i]
 	}
-	l.world.Head, l.world.HeadInterface = routes[0].Address, routes[0].Interface
+	l.world.Networks, l.world.Head, l.world.HeadInterface = networksOf(routes), routes[0].Address, routes[0].Interface
 	return nil
+}
+
+// networksOf prefers one word for all hosts, since Open MPI warns of each subnet that a host is not in.
+func networksOf(routes []wire.Route) []string {
+	subnets, interfaces := map[string]bool{}, map[string]bool{}
+	for _, r := range routes {
+		subnets[r.Subnet], interfaces[r.Interface] = true, true
+	}
+	if len(subnets) > 1 && len(interfaces) == 1 {
+		return []string{routes[0].Interface}
+	}
+	return slices.Sorted(maps.Keys(subnets))
 }
 
 func (l *launch) probe() ([]wire.Route, error) {

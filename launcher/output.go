@@ -47,7 +47,7 @@ type piece struct {
 
 func newOutput(l *launch) *output {
 	return &output{
-		launch: l, window: min(max(outputBudget/len(l.members), 2<<10), 1<<20), pieces: mailbox.New[piece](),
+		launch: l, window: min(max(outputBudget/len(l.members), 2<<10), 4<<20), pieces: mailbox.New[piece](),
 		loans: make(chan struct{}, maxLoans), done: make(chan struct{}), mergers: map[string]*lines.Merger{}, logs: map[string]*os.File{},
 	}
 }
@@ -122,7 +122,6 @@ func (o *output) run() {
 			} else if p.from != nil {
 				p.from.send(wire.Message{Kind: wire.Credit, Code: len(p.data)})
 			}
-			wire.Recycle(p.data)
 		}
 	}
 }

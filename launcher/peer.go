@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"bytes"
 	"encoding/gob"
 	"net"
 	"sync"
@@ -23,13 +24,15 @@ type peer struct {
 	gone    chan struct{}
 	mu      sync.Mutex
 	encoder *gob.Encoder
+	encoded bytes.Buffer
 
 	order      *order
 	interrupts int
 }
 
 func newPeer(conn *net.UnixConn) *peer {
-	p := &peer{conn: conn, outbox: mailbox.New[Update](), input: input{pieces: make(chan []byte, 1)}, gone: make(chan struct{}), encoder: gob.NewEncoder(conn)}
+	p := &peer{conn: conn, outbox: mailbox.New[Update](), input: input{pieces: make(chan []byte, 1)}, gone: make(chan struct{})}
+	p.encoder = gob.NewEncoder(&p.encoded)
 	_ = conn.SetWriteBuffer(1 << 20)
 	go func() {
 		defer close(p.gone)
@@ -58,12 +61,23 @@ func (p *peer) write(output *Update) bool {
 		updates = append(updates, *output)
 	}
 	for _, u := range updates {
-		if p.encoder.Encode(u) != nil || u.Done {
+		if p.send(u) != nil || u.Done {
 			p.hangUp()
 			return false
 		}
 	}
 	return true
+}
+
+func (p *peer) send(u Update) error {
+	data := u.Data
+	u.Data = nil
+	p.encoded.Reset()
+	if err := p.encoder.Encode(envelope{u, len(data)}); err != nil {
+		return err
+	}
+	_, err := (&net.Buffers{p.encoded.Bytes(), data}).WriteTo(p.conn)
+	return err
 }
 
 // hangUp shuts the socket down, since the keeper has a copy of the first one.

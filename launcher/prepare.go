@@ -45,7 +45,7 @@ var userName = sync.OnceValue(func() string {
 // prepare finds out all that can go wrong before a rank has started.
 func (l *launch) prepare() (err error) {
 	go l.output.run()
-	if err := cmp.Or(l.output.createLogs(), l.checkCores()); err != nil {
+	if err := cmp.Or(l.output.createLogs(), l.checkShares()); err != nil {
 		return err
 	}
 	if l.data, err = l.job.resolve(l.ctx, l.step); err != nil {

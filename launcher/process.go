@@ -30,9 +30,6 @@ const (
 	clientFD = 4
 )
 
-// softMemoryLimit makes the collector work harder in a very large job, rather than double its heap on a login node.
-const softMemoryLimit = 800 << 20
-
 // sweepStatus is how a launcher that ended well asks its keeper to kill what its script left.
 const sweepStatus = 75
 
@@ -112,7 +109,7 @@ func Main(open Opener) (int, error) {
 	if role == proc.Sweeper {
 		return 0, sweep(spec, open, number)
 	}
-	debug.SetMemoryLimit(softMemoryLimit)
+	debug.SetGCPercent(heapGrowth(spec.Request))
 	clientFile := os.NewFile(clientFD, "client")
 	conn, err := net.FileConn(clientFile)
 	if err != nil {
@@ -126,6 +123,13 @@ func Main(open Opener) (int, error) {
 		return sweepStatus, nil
 	}
 	return 0, nil
+}
+
+// heapGrowth is in percent. A small job's heap is mostly output passing through,
+// which is not worth collecting often; a large one's must fit on a login node.
+func heapGrowth(req allocator.Request) int {
+	_, ranks := req.Ranks()
+	return min(max(50_000/max(req.Containers(ranks), 1), 50), 400)
 }
 
 // sweep cleans up after a launcher. If it died, its agents have seen it go and end by themselves.

@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"cmp"
+	"crypto/rand"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -26,7 +27,7 @@ func (l *launch) begin() {
 	}
 	how := describe(w.Finding)
 	if w.Mpirun.Path == "" && w.Family.SpeaksPMI() {
-		common.Mapping, how = w.Mapping(), how+", wired up directly"
+		common.Name, common.Mapping, how = "mpiyarn_"+rand.Text(), w.Mapping(), how+", wired up directly"
 	}
 	l.job.detail(l.task, "the hosts are ready, with %s", how)
 	env := []string{"MPIYARN_JOB_ID=" + l.job.spec.Job.ID, "MPIYARN_SIZE=" + strconv.Itoa(size), "MPIYARN_ATTEMPT=" + strconv.Itoa(l.attempt)}
@@ -37,10 +38,13 @@ func (l *launch) begin() {
 		setup := common
 		setup.Dir, setup.Commands, setup.Own = wire.Text(h.dir), h.commands, h.own
 		setup.Env = slices.Concat(h.env, env, w.Env(h.members[0].agent.hello.Shm, h.route.Interface, h.route.Address))
+		var frame wire.Frame // it is large, and mostly the same for a host's agents
 		for _, m := range h.members {
-			own := setup
-			own.Local = len(m.ranks)
-			m.send(wire.Message{Kind: wire.Prepare, Setup: &own})
+			if setup.Local != len(m.ranks) {
+				setup.Local = len(m.ranks)
+				frame = wire.Encode(wire.Message{Kind: wire.Prepare, Step: l.id, Setup: &setup})
+			}
+			m.agent.link.SendFrame(frame)
 		}
 	}
 	if w.Mpirun.Path == "" {
@@ -132,10 +136,10 @@ func (l *launch) rank(rank int) wire.Rank {
 	if l.world.Family.SpeaksPMI() && l.world.Mpirun.Path != "" {
 		r.Relay = l.dirOn(h)
 	} else if l.world.Family.SpeaksPMI() {
-		set(rank, "PMI_RANK")
-		set(len(l.seats), "PMI_SIZE")
-		set(s.local, "MPI_LOCALRANKID")
-		set(len(h.ranks), "MPI_LOCALNRANKS")
+		set(rank, "PMI_RANK", "MV2_COMM_WORLD_RANK")
+		set(len(l.seats), "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
+		set(s.local, "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK")
+		set(len(h.ranks), "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE")
 	}
 	if l.step.BindCore {
 		r.Cores = l.coresOf(s)
@@ -153,8 +157,13 @@ func share[T any](items []T, index, each int) []T {
 
 func (l *launch) coresOf(s seat) []int { return share(s.holding.cores, s.slot.Index, s.slot.Size.CPUs) }
 
-func (l *launch) checkCores() error {
+// checkShares refuses ranks that would have to do without their cores or GPUs.
+func (l *launch) checkShares() error {
 	for rank, s := range l.seats {
+		if seen := len(s.member.agent.hello.GPUs); seen > 0 && len(share(s.holding.gpus, s.slot.Index, s.slot.Size.GPUs)) < s.slot.Size.GPUs {
+			return allocator.Errorf(allocator.Refused, "no GPU is left for rank %d: the job was shown %s on host %s", rank, allocator.Count(seen, "GPU"), s.slot.Host).
+				Hintf("run fewer ranks on a host, with --max-ranks-per-host")
+		}
 		if l.step.BindCore && len(l.coresOf(s)) < s.slot.Size.CPUs {
 			return allocator.Errorf(allocator.Refused, "--bind core has no core left for rank %d: the job may use %s on host %s",
 				rank, allocator.Count(len(s.member.agent.hello.Cores), "core"), s.slot.Host).Hintf("run fewer ranks on a host, or leave out --bind")

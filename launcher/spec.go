@@ -137,14 +137,10 @@ func OutcomeOf(err error) record.Outcome {
 		return ended.Outcome
 	}
 	o := record.Outcome{Code: record.ExitOurFault, Cause: record.Internal, Reason: err.Error()}
-	if hinted, ok := errors.AsType[interface {
-		error
-		Hint() string
-	}](err); ok {
-		o.Hint = hinted.Hint()
-	}
 	if known, ok := errors.AsType[*allocator.Error](err); ok {
-		o.Cause = known.Cause
+		o.Cause, o.Hint = known.Cause, known.Fix
+	} else if mismatch, ok := errors.AsType[*mpi.Error](err); ok {
+		o.Cause, o.Hint = record.WrongMPI, mismatch.Fix
 	}
 	switch o.Cause {
 	case allocator.Cancelled, record.Dependency:

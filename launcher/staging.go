@@ -36,12 +36,6 @@ type folder struct {
 	sent  map[string]bool
 }
 
-func (a *agentLink) hasFolders() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return len(a.folders) > 0
-}
-
 func (a *agentLink) remote(name string, moved *atomic.Int64) stage.Folder {
 	return stage.Folder{Moved: moved, Dial: func() (io.ReadWriteCloser, error) {
 		return a.link.OpenStream(wire.Stream{Kind: wire.StageStream, Folder: name})
@@ -55,9 +49,9 @@ func (l *launch) folderOn(h *host) *folder {
 	for {
 		known, _ := l.job.folders.LoadOrStore(key, fresh)
 		f := known.(*folder)
+		f.agent.landlord.Store(true)
 		f.agent.mu.Lock()
 		lost := f.agent.lost
-		f.agent.folders[l.step.Dir] = f
 		f.agent.mu.Unlock()
 		if !lost || f == fresh {
 			return f

@@ -118,7 +118,7 @@ func (j *job) follow(demand int) {
 	for _, slot := range slices.Backward(j.queue.Slots()) {
 		h := j.holdings[slot.Container]
 		// Steps in the host's other containers may be working in this agent's folder.
-		if h.ranks == 0 && (len(j.onHost[h.Host]) == 1 || len(h.agent.holdings) > 1 || !h.agent.hasFolders()) {
+		if h.ranks == 0 && (len(j.onHost[h.Host]) == 1 || len(h.agent.holdings) > 1 || !h.agent.landlord.Load()) {
 			j.negotiator.Release(h.ID)
 		}
 	}

@@ -49,7 +49,11 @@ func (l *launch) watch() record.Outcome {
 		}
 	}
 	l.job.detail(l.task, "the ranks have ended")
-	return l.referee.Outcome()
+	o := l.referee.Outcome()
+	if o.Cause == "" && l.referee.Alone() {
+		l.job.noteOnce(l.task, "warning: no rank connected to the others; if the program called MPI_Init, each ran as a job of its own")
+	}
+	return o
 }
 
 func (l *launch) listensForSilence() bool {
@@ -57,17 +61,17 @@ func (l *launch) listensForSilence() bool {
 }
 
 func (l *launch) handle(e event, now time.Time) {
-	switch m := l.memberOf(e); {
-	case e.from != nil:
-		l.hear(e.from, e.message, now)
-	case m != nil:
+	switch m := e.from; {
+	case e.lost || e.terminating:
 		var gone []int
-		if e.lost != nil {
+		if e.lost {
 			m.done, gone = true, m.ranks
 		}
 		if l.referee.Lose(gone, unexplained, now); l.culprit == nil {
 			l.culprit = m
 		}
+	case m != nil:
+		l.hear(m, e.message, now)
 	case e.stop != nil:
 		l.stopped = e.stop
 		l.referee.Stop(*e.stop, e.signal, now)

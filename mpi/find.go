@@ -30,7 +30,7 @@ func (m Mpirun) Serves(lib Library) bool {
 	if m.Family == OpenMPI {
 		return lib.Family == OpenMPI && lib.Major <= m.major()
 	}
-	return m.Family.SpeaksPMI() && lib.Family.SpeaksPMI()
+	return m.Family.SpeaksPMI() && lib.Family.SpeaksPMI() && !lib.PMIx
 }
 
 var versions = []struct {
@@ -69,9 +69,6 @@ type Finding struct {
 type Error struct{ Reason, Fix string }
 
 func (e *Error) Error() string { return e.Reason }
-
-// Hint returns the fix.
-func (e *Error) Hint() string { return e.Fix }
 
 // LookPath finds a program as a shell in dir would, or returns "".
 func LookPath(name, dir, path string) string {
@@ -157,6 +154,12 @@ func Find(q Query) (Finding, error) {
 	if lib.Family != "" && f.Family.SpeaksPMI() != lib.Family.SpeaksPMI() {
 		return f, &Error{fmt.Sprintf("%s is linked with %s, but --mpi asks for %s", linked.program, lib, q.Family), "leave out --mpi, or rebuild the program"}
 	}
+	if lib.PMIx { // as Ubuntu 24.04's is
+		return f, &Error{
+			fmt.Sprintf("%s is linked with %s, which was built for PMIx alone; each rank would run as a job of its own", linked.program, lib),
+			"rebuild the program with Open MPI, or with an MPICH that was configured without --with-pmix",
+		}
+	}
 	// Direct wire-up is faster, so it is the default wherever it is sure to be enough.
 	enough := lib.Family.SpeaksPMI() && !linked.needsMpirun && q.Mpirun == ""
 	if f.Family.SpeaksPMI() && (q.Wireup == "direct" || q.Wireup == "auto" && enough) {
@@ -171,7 +174,7 @@ func Find(q Query) (Finding, error) {
 	case q.Wireup == "direct" && q.Mpirun == "":
 		f.Family, f.Mpirun = cmp.Or(f.Mpirun.Family, MPICH), Mpirun{}
 	case f.Mpirun.Path != "":
-		f.Chosen = chosenInFiles(f.Mpirun, q.Getenv("HOME"))
+		f.Chosen = chosenInFiles(f.Mpirun, q.Getenv)
 	case q.Mpirun != "" && len(others) == 0:
 		return f, &Error{fmt.Sprintf("%s is missing, or is not the mpirun of Open MPI, MPICH or Intel MPI", q.Mpirun), "check --mpirun; its --version must work there"}
 	case f.Family == None, f.Family.SpeaksPMI() && q.Wireup == "auto" && q.Mpirun == "":
@@ -236,21 +239,4 @@ func (q Query) versionOf(file string) Mpirun {
 		}
 	}
 	return Mpirun{}
-}
-
-var choiceLine = regexp.MustCompile(`(?m)^[ \t]*(\w+)[ \t]*=[ \t]*[^^\s]`)
-
-// chosenInFiles leaves out parameters that only exclude components, as distributions' files do.
-func chosenInFiles(m Mpirun, home string) (names []string) {
-	const site = "openmpi-mca-params.conf"
-	if m.Family != OpenMPI {
-		return nil
-	}
-	for _, path := range []string{filepath.Join(home, ".openmpi/mca-params.conf"), filepath.Join(m.Path, "../../etc", site), "/etc/openmpi/" + site} {
-		text, _ := os.ReadFile(path)
-		for _, match := range choiceLine.FindAllSubmatch(text, -1) {
-			names = append(names, string(match[1]))
-		}
-	}
-	return names
 }

@@ -21,8 +21,9 @@ type World struct {
 	Yield bool
 	// Plain is set if no host has a fabric or a GPU, so that looking for one is a waste.
 	Plain bool
-	// Subnets hold the hosts' addresses, and Head is the one of mpirun's host.
-	Subnets             []string
+	// Networks are the subnets that hold the hosts' addresses, or the interface that all have them on.
+	Networks []string
+	// Head is the address of mpirun's host.
 	Head, HeadInterface string
 }
 
@@ -101,7 +102,7 @@ func (w World) Hostfile() string {
 // each rank, reaching every host through the program at ssh.
 func (w World) Command(hostfilePath, ssh string, placeholder []string) []string {
 	argv := []string{w.Mpirun.Path}
-	hosts := strconv.Itoa(len(w.Hosts()) + 1)
+	hosts := len(w.Hosts()) + 1
 	param := func(flag string, pairs ...string) {
 		for pair := range slices.Chunk(pairs, 2) {
 			if !w.chose(pair[0]) || strings.HasPrefix(pair[0], "plm") {
@@ -119,14 +120,17 @@ func (w World) Command(hostfilePath, ssh string, placeholder []string) []string 
 		flag, launcher, network := "--mca", "rsh", "oob_tcp_if_"
 		if w.Mpirun.major() >= 5 {
 			flag, launcher, network = "--prtemca", "ssh", "prte_if_"
+			// Without tree spawn, mpirun cannot ask a daemon for its topology through another.
+			param(flag, "routed_radix", strconv.Itoa(max(hosts, 64)))
 		} else {
 			param(flag, "odls_base_sigkill_timeout", "0") // it would only spare placeholders
+			param(flag, "if_base_do_not_resolve", "1")    // the names are made up
 		}
 		plm := "plm_" + launcher
-		param(flag, "plm", launcher, plm+"_agent", ssh, plm+"_no_tree_spawn", "1", plm+"_num_concurrent", hosts)
+		param(flag, "plm", launcher, plm+"_agent", ssh, plm+"_no_tree_spawn", "1", plm+"_num_concurrent", strconv.Itoa(hosts))
 		onLoopback := strings.HasPrefix(w.Head, "127.") && w.Mpirun.major() >= 5 // which takes that only if there is nothing else
-		if len(w.Subnets) > 0 && !onLoopback && !w.chose(network+"exclude", "oob_tcp_if_include", "oob_tcp_if_exclude") {
-			param(flag, network+"include", strings.Join(w.Subnets, ","))
+		if len(w.Networks) > 0 && !onLoopback && !w.chose(network+"exclude", "oob_tcp_if_include", "oob_tcp_if_exclude") {
+			param(flag, network+"include", strings.Join(w.Networks, ","))
 		}
 	case Intel:
 		argv = append(argv, "-bootstrap", "ssh", "-bootstrap-exec", ssh, "-machinefile", hostfilePath, "-branch-count", "0")
@@ -150,86 +154,4 @@ func (w World) Command(hostfilePath, ssh string, placeholder []string) []string 
 		argv = append(append(argv, "-n", strconv.Itoa(ranks)), placeholder...)
 	}
 	return argv
-}
-
-// chose reports whether the user set any of these variables, parameters or flags.
-func (w World) chose(names ...string) bool {
-	return slices.ContainsFunc(names, func(name string) bool {
-		return w.Getenv(name) != "" || w.Getenv("OMPI_MCA_"+name) != "" || w.Getenv("PRTE_MCA_"+name) != "" ||
-			slices.Contains(w.Args, name) || slices.Contains(w.Chosen, name)
-	})
-}
-
-// Env returns the variables that tune the MPI on one host, for its ranks and
-// for mpirun. None overrides a choice of the user's. Shm is a folder in memory
-// that will be removed; nic and address are the host's on the job's network.
-func (w World) Env(shm, nic, address string) (env []string) {
-	set := func(name, value string, unless ...string) {
-		if value != "" && !w.chose(append(unless, name, strings.TrimPrefix(name, "OMPI_MCA_"))...) {
-			env = append(env, name+"="+value)
-		}
-	}
-	switch w.Family {
-	case OpenMPI:
-		memory := map[int]string{4: "vader", 5: "sm"}[min(w.Mpirun.major(), 5)]
-		for _, user := range []string{"btl_" + memory, "osc_sm", "osc_rdma"} {
-			set("OMPI_MCA_"+user+"_backing_directory", shm)
-		}
-		set("OMPI_MCA_btl_tcp_if_include", strings.Join(w.Subnets, ","), "btl_tcp_if_exclude")
-		if w.Yield {
-			set("OMPI_MCA_mpi_yield_when_idle", "1")
-		}
-		if w.Plain && !w.chose("pml", "btl", "mtl", "osc", "UCX_TLS", "FI_PROVIDER") {
-			set("OMPI_MCA_pml", "ob1")
-			set("OMPI_MCA_btl", "self,tcp,"+memory)
-		}
-	case MPICH, Intel:
-		set("FI_TCP_IFACE", nic)
-		set("FI_SOCKETS_IFACE", nic)
-		set("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", address, "MPICH_INTERFACE_HOSTNAME")
-		if w.Family == Intel {
-			set("I_MPI_PIN", "0")
-		}
-		if w.Yield && w.Family == Intel {
-			set("I_MPI_THREAD_YIELD", "2")
-			set("I_MPI_SPIN_COUNT", "1")
-		} else if w.Yield {
-			set("MPIR_CVAR_POLLS_BEFORE_YIELD", "1")
-			set("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
-		}
-		if w.Plain && !w.chose("FI_PROVIDER", "I_MPI_OFI_PROVIDER", "I_MPI_FABRICS", "MPIR_CVAR_CH4_NETMOD", "UCX_TLS", "UCX_NET_DEVICES") {
-			set("UCX_NET_DEVICES", nic)
-			set("FI_PROVIDER", "tcp")
-			if w.Family == MPICH && w.Library.Fabric {
-				set("MPIR_CVAR_CH4_NETMOD", "ofi")
-			}
-		}
-	}
-	return env
-}
-
-var (
-	abortWords      = regexp.MustCompile(`(?s)MPI_ABORT was invoked on rank (\d+).*?(?:with errorcode|Errorcode:) (-?\d+)`)
-	unfinishedWords = regexp.MustCompile(`(?s)process rank (\d+) with PID.{0,200}?exiting\s+(?:improperly|without\s+calling)`)
-)
-
-// Aborted finds a call of MPI_Abort in Open MPI's words, the only place where it shows.
-func Aborted(words string) (rank, code int, ok bool) {
-	m := abortWords.FindStringSubmatch(words)
-	if m == nil {
-		return 0, 0, false
-	}
-	rank, _ = strconv.Atoi(m[1])
-	code, _ = strconv.Atoi(m[2])
-	return rank, code, true
-}
-
-// Unfinished finds, in Open MPI's words, a rank that left without MPI_Finalize.
-func Unfinished(words string) (rank int, ok bool) {
-	m := unfinishedWords.FindStringSubmatch(words)
-	if m == nil {
-		return 0, false
-	}
-	rank, _ = strconv.Atoi(m[1])
-	return rank, true
 }

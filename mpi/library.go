@@ -36,6 +36,7 @@ type Library struct {
 	Major  int    // of Open MPI: 4 for all that use ORTE, 5 for PRRTE; 0 if unknown
 	Path   string // with links resolved, so that its name holds its version; empty if it is missing
 	Fabric bool   // it can use libfabric
+	PMIx   bool   // it is an MPICH that can be wired up by nothing but a PMIx server
 }
 
 func (l Library) String() string {
@@ -71,12 +72,14 @@ func Identify(deps []Dependency) Library {
 	switch symbols := dynamicStrings(lib.Path); {
 	case bytes.Contains(symbols, []byte("libopen-rte.so")):
 		lib.Family, lib.Major = OpenMPI, 4
-	case bytes.Contains(symbols, []byte("libopen-pal.so")):
+	case bytes.Contains(symbols, []byte("libopen-pal.so")), bytes.Contains(symbols, []byte("libopen_mpi.so")):
 		lib.Family, lib.Major = OpenMPI, 5
 	case strings.HasPrefix(deps[i].Name, "libmpi.so.40"):
 		lib.Family = OpenMPI
 	case bytes.Contains(symbols, []byte("\x00I_MPI_")):
 		lib.Family = Intel
+	default:
+		lib.PMIx = bytes.Contains(symbols, []byte("libpmix.so")) && !bytes.Contains(symbols, []byte("\x00PMI_Init\x00"))
 	}
 	return lib
 }

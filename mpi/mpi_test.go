@@ -1,6 +1,9 @@
 package mpi
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,15 +17,48 @@ func TestTuningRespectsChoices(t *testing.T) {
 		env   string
 		tuned bool
 	}{
-		"no fabric":     {World{Plain: true}, "", true},
-		"a fabric":      {World{}, "", false},
-		"a variable":    {World{Plain: true}, "OMPI_MCA_btl", false},
-		"an argument":   {World{Plain: true, Args: []string{"--mca", "pml", "ucx"}}, "", false},
-		"a site's file": {World{Plain: true, Finding: Finding{Chosen: []string{"mtl"}}}, "", false},
+		"no fabric":                  {World{Plain: true}, "", true},
+		"a fabric":                   {World{}, "", false},
+		"a variable":                 {World{Plain: true}, "OMPI_MCA_btl", false},
+		"an argument":                {World{Plain: true, Args: []string{"--mca", "pml", "ucx"}}, "", false},
+		"a file among the arguments": {World{Plain: true, Args: []string{"--tune", "mine"}}, "", false},
+		"a site's file":              {World{Plain: true, Finding: Finding{Chosen: []string{"mtl"}}}, "", false},
 	} {
 		c.world.Family, c.world.Getenv = OpenMPI, func(name string) string { return map[string]string{c.env: "x"}[name] }
 		if env := c.world.Env("/shm", "eth0", ""); slices.Contains(env, "OMPI_MCA_pml=ob1") != c.tuned {
 			t.Errorf("with %s: %q", name, env)
+		}
+	}
+}
+
+func TestChoicesInFiles(t *testing.T) {
+	prefix := t.TempDir()
+	for name, text := range map[string]string{
+		"bin/mpirun": "", "etc/openmpi-mca-params-override.conf": "# pml = cm\n one = lo\r\nexcluding = ^ucx\n", "etc/prte-mca-params.conf": "two=1",
+		".prte/mca-params.conf": "three = 1", "mine": "--mca four 1",
+	} {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(prefix+"/"+name), 0o700), os.WriteFile(prefix+"/"+name, []byte(text), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	link := t.TempDir() + "/mpirun"
+	if err := os.Symlink(prefix+"/bin/mpirun", link); err != nil {
+		t.Fatal(err)
+	}
+	env := map[string]string{"HOME": prefix, "OMPI_MCA_mca_base_param_files": prefix + "/mine"}
+	got := chosenInFiles(Mpirun{Path: link, Family: OpenMPI}, func(name string) string { return env[name] })
+	for name, want := range map[string]bool{"one": true, "two": true, "three": true, "four": true, "excluding": false, "pml": false} {
+		if slices.Contains(got, name) != want {
+			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}
+
+func TestRepliesFitALine(t *testing.T) {
+	for length := maxMapping - 1; length < maxValue; length++ {
+		reply, _, _ := NewServer("x", 1, 1, strings.Repeat("m", length)).Serve(ParseCall("cmd=get key=PMI_process_mapping"), 0)
+		if len(reply) > 1023 || strings.Contains(reply, "rc=0") != (length <= 984) {
+			t.Errorf("a mapping of %d bytes gave %.40q, of %d", length, reply, len(reply))
 		}
 	}
 }
@@ -41,7 +77,7 @@ func TestLayout(t *testing.T) {
 }
 
 func TestKeysCrossABarrier(t *testing.T) {
-	a, b := NewServer(3, 2, ""), NewServer(3, 1, "")
+	a, b := NewServer("x", 3, 2, ""), NewServer("x", 3, 1, "")
 	serve := func(s *Server, line string) (string, map[string]string) {
 		reply, share, err := s.Serve(ParseCall(line), 0)
 		if err != nil {
@@ -68,7 +104,7 @@ func FuzzPMI(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		Aborted(text)
 		Unfinished(text)
-		s := NewServer(1, 1, "")
+		s := NewServer("x", 1, 1, "")
 		for line := range strings.Lines(text) {
 			if reply, _, _ := s.Serve(ParseCall(line), 0); strings.Count(reply, "\n") > 1 {
 				t.Errorf("%q got two lines: %q", line, reply)

@@ -15,6 +15,11 @@ const (
 	maxKeys  = 4 << 20
 )
 
+// maxMapping keeps a reply within the 1023 bytes of a line that MPICH reads up to version 4.1.
+const maxMapping = 1023 - len("cmd="+gotValue+"\n")
+
+const gotValue = "get_result rc=0 msg=success value="
+
 // A Call is one line of PMI-1: words of the form key=value.
 type Call map[string]string
 
@@ -42,15 +47,17 @@ func (c Call) ExitCode() int { n, _ := strconv.Atoi(c["exitcode"]); return n }
 // A Server answers the PMI-1 calls of the ranks under one agent. It does no
 // I/O. Its caller carries each barrier's keys to and from the other servers.
 type Server struct {
+	name        string
 	size, local int
 	keys, fresh map[string]string
 	arrived     int
 }
 
 // NewServer returns a server for local of the size ranks that Mapping places.
-func NewServer(size, local int, mapping string) *Server {
-	s := &Server{size: size, local: local, keys: map[string]string{}, fresh: map[string]string{}}
-	if len(mapping) < maxValue { // without it, ranks compare host names
+// The name must be no other launch's: MPICH names its shared memory after it.
+func NewServer(name string, size, local int, mapping string) *Server {
+	s := &Server{name: name, size: size, local: local, keys: map[string]string{}, fresh: map[string]string{}}
+	if len(mapping) <= maxMapping { // without it, ranks compare host names
 		s.keys["PMI_process_mapping"] = mapping
 	}
 	return s
@@ -97,7 +104,7 @@ func (s *Server) Serve(call Call, program int) (reply string, share map[string]s
 	case "get_universe_size":
 		reply = fmt.Sprintf("universe_size size=%d", s.size)
 	case "get_my_kvsname":
-		reply = "my_kvsname kvsname=mpiyarn"
+		reply = "my_kvsname kvsname=" + s.name
 	case "put":
 		if len(s.keys) >= maxKeys {
 			return "", nil, fmt.Errorf("it stored over %d keys", maxKeys)
@@ -107,7 +114,7 @@ func (s *Server) Serve(call Call, program int) (reply string, share map[string]s
 	case "get":
 		reply = "get_result rc=-1 msg=key_not_found value=unknown"
 		if value, ok := s.keys[call["key"]]; ok {
-			reply = "get_result rc=0 msg=success value=" + value
+			reply = gotValue + value
 		}
 	case "barrier_in":
 		if s.arrived++; s.arrived == s.local {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/mpiyarn/mpiyarn/cmd/internal/lab"
@@ -89,6 +90,24 @@ func TestMPIMustMatch(t *testing.T) {
 	first.Run("run", "-n", "2", "bash", "-c", "cd / && "+mpich).Prints("size=2 sum=1 hosts=1")
 	first.Run("run", "-n", "2", "python").Exits(125, `loaded MPICH.*the mpirun is Open MPI 4`)
 	u.Run("run", "-n", "2", "--mpirun-arg", "--nonsense", openmpi).Exits(125, `error: mpirun on host \S+ exited.*nonsense`)
+}
+
+func TestWorldsOnOneHostStayApart(t *testing.T) {
+	u, probe := lab.NewUser(t, "local").Probe("mpich5")
+	first := u.Start("run", "-n", "2", probe, "loop", "9999").Awaits(1, "^ready")
+	u.Run("run", "-n", "3", probe, "loop", "5").Prints("ready", "size=3 sum=3 hosts=1")
+	first.Signal(syscall.SIGTERM).Exits(143)
+}
+
+func TestRanksThatWouldRunAlone(t *testing.T) {
+	u, probe := lab.NewUser(t, "local").Probe("mpich5")
+	u.Run("run", "-n", "2", "--mpi=none", probe).Prints("size=1 sum=0 hosts=1", "size=1 sum=0 hosts=1").Exits(0, "warning: .* is linked with an MPI")
+	u.Run("run", "-n", "2", "env", "-i", probe).Prints("size=1 sum=0 hosts=1", "size=1 sum=0 hosts=1").Exits(0, "no rank connected to the others")
+	u.Shell(`lib() { echo "$1" | cc -shared -o "$2" -xc - -L. -Wl,-rpath,"$PWD" "${@:3}"; }; lib 'int PMIx_Init(){return 0;}' libpmix.so &&
+		lib 'int PMIx_Init(); int f(){return PMIx_Init();}' libmpich.so -lpmix && echo 'int f(); int main(){return f();}' | cc -o app -xc - -L. -Wl,-rpath,"$PWD" -lmpich`).Exits(0)
+	u.Run("run", "-n", "2", "./app").Exits(125, "built for PMIx alone")
+	u, probe = u.Probe("intel")
+	u.With("I_MPI_PMI_LIBRARY=/usr/lib/libpmi2.so").Run("run", "-n", "2", probe).Prints("size=2 sum=1 hosts=1")
 }
 
 func TestDirectWireupPointsToMpirun(t *testing.T) {

@@ -18,6 +18,8 @@ func TestMistakesAreRefusedAtOnce(t *testing.T) {
 		status int
 		words  string
 	}{
+		"mpiyarn run true":                           {125, "(?s)number of ranks is not given.*run -n 4 true"},
+		"mpiyarn run -n 1 --mpirun-arg=-x true":      {125, "use --env"},
 		"mpiyarn rnu":                                {125, "did you mean run"},
 		"mpiyarn -n 4 ./app":                         {125, "a command comes first"},
 		"mpiyarn run --lable true":                   {125, "did you mean --label"},
@@ -42,7 +44,6 @@ func TestMistakesAreRefusedAtOnce(t *testing.T) {
 		u.Shell(code).Exits(want.status, want.words)
 	}
 	u.Shell("test -e .state/jobs").Exits(1)
-	u.Run("run", "true").Exits(125, "number of ranks is not given", "add -n")
 }
 
 func TestCompletions(t *testing.T) {

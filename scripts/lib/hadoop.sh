@@ -122,6 +122,7 @@ yarn_up() {
     "$rm.store.class=$SERVER.resourcemanager.recovery.FileSystemRMStateStore" $rm.connect.retry-interval.ms=500 \
     core:net.topology.node.switch.mapping.impl=org.apache.hadoop.net.TableMapping "core:net.topology.table.file.name=$CONF/racks" \
     capacity:yarn.scheduler.capacity.root.queues=default capacity:yarn.scheduler.capacity.root.default.capacity=100
+  [ -z "${GORACE:-}" ] || setting "yarn.nodemanager.admin-env=GORACE=$GORACE"
   [ -z "$secure" ] || kerberos_up
   [ -z "$hdfs" ] || hdfs_settings
   [ -z "$pair" ] || setting $rm.ha.enabled=true $rm.ha.rm-ids=x,y $rm.hostname.x=n1 $rm.hostname.y=login "$rm.ha.id=\${id}" \

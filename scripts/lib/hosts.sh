@@ -108,7 +108,8 @@ up() {
   cp "$BED/home/.ssh/id_ed25519.pub" "$BED/home/.ssh/authorized_keys"
   echo "* $(cat "$BED/etc/host_key.pub")" >"$BED/home/.ssh/known_hosts"
   chown -R 61001:61001 "$BED/home"
-  printf '%s\n' "HostKey $BED/etc/host_key" 'UsePAM no' 'PasswordAuthentication no' 'StrictModes no' 'PidFile none' >"$BED/etc/sshd_config"
+  printf '%s\n' "HostKey $BED/etc/host_key" 'UsePAM no' 'PasswordAuthentication no' 'StrictModes no' 'PidFile none' \
+    "SetEnv \"GORACE=${GORACE:-}\"" >"$BED/etc/sshd_config"
   spawn switch unshare --net --pid --kill-child sh -c 'ip link add hub up type bridge && exec sleep infinity'
   await "the start of the switch" switch ip link show hub
   host login 250

@@ -1,7 +1,6 @@
 package command
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -109,7 +108,7 @@ func (cl cluster) backend() (allocator.Backend, error) {
 
 func openCluster(config []byte) (allocator.Backend, func() (launcher.Store, error), error) {
 	var cl cluster
-	if err := json.NewDecoder(bytes.NewReader(config)).Decode(&cl); err != nil {
+	if err := json.Unmarshal(config, &cl); err != nil {
 		return nil, nil, err
 	}
 	backend, err := cl.backend()

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/allocator/slurm"
 	"github.com/mpiyarn/mpiyarn/conf"
 	"github.com/mpiyarn/mpiyarn/hostfile"
 	"github.com/mpiyarn/mpiyarn/launcher"
@@ -76,12 +77,15 @@ func (c *call) job(name string) (j *job, err error) {
 	if preempt := v.Text("preempt"); preempt != "wait" {
 		j.Policy.Preempt = allocator.Action(preempt)
 	}
-	var errs [5]error
+	var errs [6]error
 	j.cluster, errs[0] = c.cluster()
 	j.Request, errs[1] = c.request(name)
 	j.Limits, errs[2] = limitsOf(v)
 	j.Records, errs[3] = c.records()
 	j.Config, errs[4] = json.Marshal(j.cluster)
+	if !v.Has("ranks") && !v.Has("multi") && j.cluster.Name != "pool" && (j.cluster.Name != "slurm" || !slurm.Inside()) {
+		errs[5] = usagef("the number of ranks is not given").Hintf("add -n, as in: mpiyarn %s -n 4 %s", c.name, name)
+	}
 	j.Job = record.Job{Name: j.Request.Name, Backend: j.cluster.Name, Command: c.name}
 	return j, cmp.Or(errs[:]...)
 }
@@ -142,7 +146,7 @@ func (c *call) dryRun(j *job) error {
 	}
 	for _, s := range req.Shapes {
 		left := s.Max
-		if terms.Unbounded {
+		if j.cluster.Name == "local" {
 			slots = append(slots, slices.Repeat([]string{terms.Hosts[0].Name}, left)...)
 		} else if terms.Fixed {
 			for _, i := range req.Place(terms.Hosts, s.Size, req.Containers(s.Max), has, terms.IgnoresCPUs) {

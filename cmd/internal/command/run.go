@@ -9,6 +9,7 @@ import (
 	"github.com/mpiyarn/mpiyarn/conf"
 	"github.com/mpiyarn/mpiyarn/launcher"
 	"github.com/mpiyarn/mpiyarn/launcher/record"
+	"github.com/mpiyarn/mpiyarn/mpi"
 	"golang.org/x/term"
 )
 
@@ -74,7 +75,9 @@ func (c *call) orderOne(inside bool) (*launcher.Order, error) {
 		} else if line.Number > 0 && !line.Flags.Has("ranks") {
 			shape.Min, shape.Max = 1, 1
 		}
-		step.Programs[i].Shape = asStep(shape, line.Flags.Over(v))
+		if step.Programs[i].Shape = asStep(shape, line.Flags.Over(v)); step.MPI == mpi.None && shape.Max != 1 && linksMPI(step.Programs[i].Path) {
+			c.console.Sayf("warning: %s is linked with an MPI, so with --mpi none each rank is a job of its own", line.Command[0])
+		}
 	}
 	return newOrder(step)
 }

@@ -2,6 +2,7 @@ package command
 
 import (
 	"cmp"
+	"debug/elf"
 	"fmt"
 	"os"
 	"os/exec"
@@ -27,6 +28,9 @@ func stepOf(v conf.Values, commands ...[]string) (s launcher.Step, err error) {
 	}
 	if family := v.Text("mpi"); family != "auto" {
 		s.MPI = mpi.Family(family)
+	}
+	if i := slices.IndexFunc(s.MpirunArgs, func(arg string) bool { return slices.Contains([]string{"-x", "-env", "-genv"}, arg) }); i >= 0 {
+		return s, usagef("--mpirun-arg %s: mpiyarn sets the ranks' variables itself", s.MpirunArgs[i]).Hintf("use --env NAME=VALUE")
 	}
 	if s.Limits, err = limitsOf(v); err != nil {
 		return s, err
@@ -86,6 +90,17 @@ func checkProgram(name, path string) error {
 	return launcher.Fail(o)
 }
 
+// linksMPI looks only at what the program itself names, which takes no other process.
+func linksMPI(path string) bool {
+	f, err := elf.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	names, _ := f.ImportedLibraries()
+	return slices.ContainsFunc(names, func(name string) bool { return mpi.Identify([]mpi.Dependency{{Name: name}}).Family != "" })
+}
+
 func runHere(env []string, argv ...string) (string, error) {
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env = append(os.Environ(), env...)
@@ -114,9 +129,7 @@ func checkHere(s *launcher.Step, runsHere bool) error {
 		q.Mpirun, q.Wireup = s.Mpirun, s.Wireup
 	}
 	if _, err := mpi.Find(q); err != nil && (q.Mpirun != "" || strings.Contains(err.Error(), "linked with")) {
-		o := launcher.OutcomeOf(err)
-		o.Cause = record.WrongMPI
-		return launcher.Fail(o)
+		return err
 	}
 	return nil
 }

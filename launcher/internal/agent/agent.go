@@ -50,6 +50,7 @@ type agent struct {
 func Main(arrive func() (allocator.Arrival, error), openStore stage.OpenStore) error {
 	role, keeper, note := proc.TakeRole()
 	if role == "" {
+		os.Setenv("GOMAXPROCS", "1") // the host's cores are the ranks', and each would cost us memory
 		return proc.Keep(chooseFolders())
 	}
 	signals := proc.Unignore()

@@ -43,6 +43,7 @@ func (c *credit) add(n int) {
 	c.more.Signal()
 }
 
+// emit takes over the data, and sends it once there is room.
 func (s *step) emit(r *rank, fd int, data []byte) {
 	c := s.credit
 	c.turn.Lock()
@@ -56,9 +57,7 @@ func (s *step) emit(r *rank, fd int, data []byte) {
 	}
 	c.left -= len(data)
 	c.mu.Unlock()
-	chunk := wire.Buffer(len(data))
-	copy(chunk, data)
-	s.send(wire.Message{Kind: wire.Output, Rank: r.Rank.Rank, Code: fd, Data: chunk})
+	s.send(wire.Message{Kind: wire.Output, Rank: r.Rank.Rank, Code: fd, Data: data})
 }
 
 // pump sends one of a rank's streams, in whole lines. The start of it also goes to first.
@@ -80,15 +79,19 @@ func (s *step) pump(r *rank, fd int, pipe *os.File, first chan<- []byte) {
 			if err != nil || len(held)-whole >= maxLine {
 				whole = len(held)
 			}
-			if whole > 0 {
-				s.emit(r, fd, held[:whole])
+			if whole > wire.MaxChunk/8 {
+				lines := held[:whole]
+				held = append(wire.Chunk(), held[whole:]...)
+				s.emit(r, fd, lines)
+			} else if whole > 0 {
+				s.emit(r, fd, bytes.Clone(held[:whole]))
 				held = held[:copy(held, held[whole:])]
 			}
 			if err != nil && !errors.Is(err, errPause) {
 				return
 			}
 			if full && cap(held) < wire.MaxChunk { // most ranks print little; this one earns a large buffer
-				held = append(make([]byte, 0, wire.MaxChunk), held...)
+				held = append(wire.Chunk(), held...)
 				source.widen()
 			}
 		}

@@ -218,7 +218,7 @@ func (s *step) watchLibraries(r *rank) {
 			}
 		}
 		if lib := mpi.Identify(mapped); lib.Family != "" {
-			if direct := found.Family.SpeaksPMI() && lib.Family.SpeaksPMI(); !direct && !found.Mpirun.Serves(lib) {
+			if direct := found.Family.SpeaksPMI() && lib.Family.SpeaksPMI() && !lib.PMIx; !direct && !found.Mpirun.Serves(lib) {
 				s.report(r, wire.Exit{Fault: wire.WrongMPI, Detail: lib.String()})
 			}
 			return

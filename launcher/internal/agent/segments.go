@@ -11,7 +11,7 @@ import (
 	"github.com/mpiyarn/mpiyarn/launcher/internal/proc"
 )
 
-var segmentName = regexp.MustCompile(`^/dev/shm/(mpich_shm_|mpich_shar_tmp|Intel_MPI_)|^` + topologyFiles)
+var segmentName = regexp.MustCompile(`^/dev/shm/(mpich_shm_|mpich_vci_|mpich_shar_tmp|Intel_MPI_)|^` + topologyFiles)
 
 // topologyFiles are written by MPICH 5's daemon, which does not keep them open.
 const topologyFiles = "/tmp/hydra_hwloc_xmlfile_"

@@ -96,13 +96,14 @@ func (s *step) handle(m wire.Message) {
 
 func (s *step) prepare(setup *wire.Setup) error {
 	s.setup, s.credit = setup, newCredit(setup.Window)
+	s.link.Widen(setup.Window)
 	s.lock.Lock()
 	if s.beacon != nil {
 		s.beacon.Close()
 	}
 	s.lock.Unlock()
 	if setup.Mapping != "" {
-		s.pmi = mpi.NewServer(setup.Size, setup.Local, setup.Mapping)
+		s.pmi = mpi.NewServer(setup.Name, setup.Size, setup.Local, setup.Mapping)
 	}
 	hostfile := s.dir + ".hosts"
 	ours := []string{"MPIYARN_HOSTFILE=" + hostfile, markVariable + "=" + strconv.Itoa(s.id), "PWD=" + string(setup.Dir)}

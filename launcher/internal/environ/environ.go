@@ -12,7 +12,13 @@ var local = strings.Fields(`_ HOSTNAME HOST OLDPWD SHLVL SSH_CLIENT SSH_CONNECTI
 	XDG_RUNTIME_DIR XDG_SESSION_* DBUS_SESSION_BUS_ADDRESS KRB5CCNAME TMUX TMUX_PANE STY
 	SLURM_* SLURMD_* SRUN_* PBS_* LSB_* LSF_* PE_HOSTFILE SGE_ROOT FLUX_* CONTAINER_ID NM_* LOCAL_DIRS LOG_DIRS HADOOP_TOKEN_FILE_LOCATION
 	PMI_* PMIX_NAMESPACE PMIX_RANK PMIX_SERVER_* PMIX_DSTORE_* PMIX_GDS_MODULE PMIX_HOSTNAME PMIX_SYSTEM_TMPDIR OMPI_COMM_WORLD_*
-	MPI_LOCALRANKID MPI_LOCALNRANKS MPIYARN_JOB_SOCKET MPIYARN_JOB_FLAGS MPIYARN_LINE`)
+	MPI_LOCALRANKID MPI_LOCALNRANKS MV2_COMM_WORLD_* I_MPI_PMI I_MPI_PMI_LIBRARY MPIYARN_JOB_SOCKET MPIYARN_JOB_FLAGS MPIYARN_LINE`)
+
+// ofBatch variables travel although local matches them: Slurm gives them to a job's script, and not to our step.
+var ofBatch = strings.Fields(`SLURM_ARRAY_* SLURM_JOB_NAME SLURM_SUBMIT_DIR`)
+
+// devices variables are set by Slurm for each host, so within its jobs they do not travel.
+var devices = strings.Fields(`CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES ZE_AFFINITY_MASK GPU_DEVICE_ORDINAL`)
 
 // needed variables travel also to another account.
 var needed = strings.Fields(`*PATH LD_PRELOAD LANG LANGUAGE LC_* TZ TERM NO_COLOR
@@ -28,7 +34,7 @@ var inherited = strings.Fields(`HOSTNAME CONTAINER_ID NM_HOST LOCAL_DIRS LOG_DIR
 	SLURM_JOB_ID SLURM_JOB_NAME SLURM_JOB_NODELIST SLURM_JOB_PARTITION SLURM_CLUSTER_NAME SLURM_CONF SLURM_SUBMIT_DIR SLURM_ARRAY_* SLURMD_NODENAME`)
 
 // defaulted variables come from the agent unless the user's travel.
-var defaulted = strings.Fields(`USER LOGNAME PATH CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES`)
+var defaulted = append(strings.Fields(`USER LOGNAME PATH`), devices...)
 
 func matches(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
@@ -40,8 +46,7 @@ func matches(patterns []string, name string) bool {
 	})
 }
 
-// Name returns the name in NAME=VALUE.
-func Name(entry string) string {
+func nameOf(entry string) string {
 	name, _, _ := strings.Cut(entry, "=")
 	return name
 }
@@ -62,10 +67,10 @@ func Merge(envs ...[]string) []string {
 	index := map[string]int{}
 	for _, env := range envs {
 		for _, entry := range env {
-			if i, ok := index[Name(entry)]; ok {
+			if i, ok := index[nameOf(entry)]; ok {
 				merged[i] = entry
 			} else {
-				index[Name(entry)], merged = len(merged), append(merged, entry)
+				index[nameOf(entry)], merged = len(merged), append(merged, entry)
 			}
 		}
 	}
@@ -83,11 +88,12 @@ func Select(env, asked []string, sameAccount bool) (sent, withheld []string) {
 			patterns = append(patterns, entry)
 		}
 	}
+	inSlurm := Get(env, "SLURM_JOB_ID") != ""
 	for _, entry := range env {
-		switch name := Name(entry); {
+		switch name := nameOf(entry); {
 		case matches(patterns, name):
 			sent = append(sent, entry)
-		case matches(local, name):
+		case matches(local, name) && !matches(ofBatch, name), inSlurm && matches(devices, name):
 		case sameAccount || matches(needed, name) && !matches(secret, name):
 			sent = append(sent, entry)
 		default:
@@ -101,13 +107,13 @@ func Select(env, asked []string, sameAccount bool) (sent, withheld []string) {
 // OfHost returns the part of an agent's own environment that ranks start from.
 func OfHost(env []string) []string {
 	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
-		return !matches(inherited, Name(entry)) && !matches(defaulted, Name(entry))
+		return !matches(inherited, nameOf(entry)) && !matches(defaulted, nameOf(entry))
 	})
 }
 
 // WithoutManager hides the manager from mpirun, which would ask it for hosts and daemons.
 func WithoutManager(env []string) []string {
-	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return matches(inherited, Name(entry)) })
+	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return matches(inherited, nameOf(entry)) })
 }
 
 // mpiOwn variables are mpirun's to change, even if the user set them.
@@ -118,10 +124,10 @@ var mpiOwn = strings.Fields(`OMPI_* PMI* PRTE_* HYDRA_* I_MPI_* MPI_*`)
 func Added(got, given []string) (added []string) {
 	was := map[string]string{}
 	for _, entry := range given {
-		was[Name(entry)] = entry
+		was[nameOf(entry)] = entry
 	}
 	for _, entry := range got {
-		name := Name(entry)
+		name := nameOf(entry)
 		if old, had := was[name]; old != entry && (!had || matches(mpiOwn, name)) && !slices.Contains(shellOwn, name) {
 			added = append(added, entry)
 		}

@@ -156,6 +156,7 @@ func agent(conn net.Conn, keys string) {
 			reply(wire.Message{Kind: wire.Reply, Answer: &wire.Answer{Finding: mpi.Finding{Family: mpi.None}}})
 		case m.Kind == wire.Prepare:
 			setup, credit = m.Setup, m.Setup.Window
+			link.Widen(credit)
 		case m.Kind == wire.Start:
 			rank, floods = m.Ranks[0].Rank, setup.Commands[0][0] == "flood"
 		case m.Kind == wire.Credit:
@@ -167,7 +168,7 @@ func agent(conn net.Conn, keys string) {
 			reply(wire.Message{Kind: wire.Finished})
 		}
 		for ; floods && credit >= wire.MaxChunk; credit, asked = credit-wire.MaxChunk, false {
-			reply(wire.Message{Kind: wire.Output, Code: 1, Data: wire.Buffer(wire.MaxChunk)})
+			reply(wire.Message{Kind: wire.Output, Code: 1, Data: wire.Chunk()[:wire.MaxChunk]})
 		}
 		if floods && !asked {
 			asked = true

@@ -3,9 +3,6 @@ package wire
 import (
 	"bytes"
 	"context"
-	"crypto/ed25519"
-	"crypto/rand"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,26 +13,10 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
+// Go's P-256 is several times faster than its 25519 curves, and needs no tables worked out at the start.
 var algorithms = ssh.Config{
-	KeyExchanges: []string{ssh.KeyExchangeCurve25519},
+	KeyExchanges: []string{ssh.KeyExchangeECDHP256},
 	Ciphers:      []string{ssh.CipherAES128GCM},
-}
-
-// Keys are the launcher's side of a job's two key pairs.
-type Keys struct {
-	launcher ssh.Signer
-	agent    ssh.PublicKey
-	// ForAgents is the agents' private key and the launcher's public one, as one word.
-	ForAgents string
-}
-
-// NewKeys makes keys for a job.
-func NewKeys() (Keys, error) {
-	agentPublic, agentPrivate, _ := ed25519.GenerateKey(rand.Reader)
-	launcherPublic, launcherPrivate, _ := ed25519.GenerateKey(rand.Reader)
-	signer, errSigner := ssh.NewSignerFromKey(launcherPrivate)
-	public, errPublic := ssh.NewPublicKey(agentPublic)
-	return Keys{signer, public, hex.EncodeToString(append(agentPrivate.Seed(), launcherPublic...))}, errors.Join(errSigner, errPublic)
 }
 
 // Connect is the launcher's end. It takes over the stream, and closes it on failure.
@@ -49,18 +30,16 @@ func Connect(ctx context.Context, stream io.ReadWriteCloser, keys Keys, heartbea
 			stream.Close()
 		}
 	}()
-	conn, _, _, err := ssh.NewClientConn(asConn{stream}, "", &ssh.ClientConfig{
+	conn, _, requests, err := ssh.NewClientConn(asConn{stream}, "", &ssh.ClientConfig{
 		Config: algorithms, User: "launcher", Auth: []ssh.AuthMethod{ssh.PublicKeys(keys.launcher)}, HostKeyCallback: ssh.FixedHostKey(keys.agent),
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	// An agent opens no channels and sends no requests, so nothing has to discard them.
-	control, _, err := conn.OpenChannel("control", []byte(heartbeat.String()))
-	if err != nil {
+	if _, _, err := conn.SendRequest("heartbeat", false, []byte(heartbeat.String())); err != nil {
 		return nil, nil, err
 	}
-	link = newLink(conn, control, heartbeat)
+	link = newLink(conn, requests, heartbeat) // an agent opens no channels, so nothing has to discard them
 	m, err := link.Receive()
 	if err == nil && m.Hello == nil {
 		err = errors.New("the agent did not say hello")
@@ -73,17 +52,12 @@ func Connect(ctx context.Context, stream io.ReadWriteCloser, keys Keys, heartbea
 
 // Accept is the agent's end. It calls serve, in a goroutine of its own, for each stream that the launcher opens.
 func Accept(stream io.ReadWriteCloser, forAgents string, serve func(Stream, ssh.Channel)) (*Link, error) {
-	raw, err := hex.DecodeString(forAgents)
-	if err != nil || len(raw) != ed25519.SeedSize+ed25519.PublicKeySize {
-		return nil, errors.New("the job's keys are damaged")
-	}
-	signer, errSigner := ssh.NewSignerFromKey(ed25519.NewKeyFromSeed(raw[:ed25519.SeedSize]))
-	launcher, errPublic := ssh.NewPublicKey(ed25519.PublicKey(raw[ed25519.SeedSize:]))
-	if err := errors.Join(errSigner, errPublic); err != nil {
+	signer, launcher, err := parseKeys(forAgents)
+	if err != nil {
 		return nil, err
 	}
 	config := &ssh.ServerConfig{Config: algorithms, PublicKeyCallback: func(_ ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
-		if !bytes.Equal(key.Marshal(), launcher.Marshal()) {
+		if !bytes.Equal(key.Marshal(), launcher) {
 			return nil, errors.New("not this job's key")
 		}
 		return nil, nil
@@ -94,14 +68,12 @@ func Accept(stream io.ReadWriteCloser, forAgents string, serve func(Stream, ssh.
 	if err != nil {
 		return nil, fmt.Errorf("greet the launcher: %w", err)
 	}
-	go ssh.DiscardRequests(requests)
-	first, ok := <-channels
+	first, ok := <-requests
 	if !ok {
 		return nil, errors.New("the launcher left")
 	}
-	heartbeat, errTime := time.ParseDuration(string(first.ExtraData()))
-	control, _, err := first.Accept()
-	if err := errors.Join(err, errTime); err != nil {
+	heartbeat, err := time.ParseDuration(string(first.Payload))
+	if err != nil {
 		return nil, err
 	}
 	go func() {
@@ -114,7 +86,7 @@ func Accept(stream io.ReadWriteCloser, forAgents string, serve func(Stream, ssh.
 			}
 		}
 	}()
-	return newLink(conn, control, heartbeat), nil
+	return newLink(conn, requests, heartbeat), nil
 }
 
 // asConn gives a stream the methods that x/crypto/ssh asks for and never needs.

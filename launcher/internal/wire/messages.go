@@ -141,9 +141,9 @@ type Setup struct {
 	Finding  mpi.Finding
 	// Watch asks for a look at which MPI the ranks load.
 	Watch bool
-	// Mapping is set for direct wire-up, of Local of the Size ranks.
-	Mapping     string
-	Size, Local int
+	// Name and Mapping are set for direct wire-up, of Local of the Size ranks.
+	Name, Mapping string
+	Size, Local   int
 	// Window is how much output may be on its way at once.
 	Window           int
 	Terminal, Prompt bool

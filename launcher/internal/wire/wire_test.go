@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/crypto/ssh"
 )
 
 func TestBothEndsCheckKeys(t *testing.T) {
@@ -35,13 +37,23 @@ func TestBothEndsCheckKeys(t *testing.T) {
 	}
 }
 
+func inPackets(data []byte, size int) *payloads {
+	requests := make(chan *ssh.Request, len(data))
+	for part := range slices.Chunk(data, size) {
+		requests <- &ssh.Request{Payload: part}
+	}
+	close(requests)
+	return &payloads{requests: requests}
+}
+
 func FuzzFrames(f *testing.F) {
-	f.Add("a\xff\x00\x00b")
-	f.Fuzz(func(t *testing.T, text string) {
-		_, _ = readFrame(strings.NewReader("\x00\x00" + text))
+	f.Add("a\xff\x00\x00b", uint8(4))
+	f.Add("whole", uint8(255))
+	f.Fuzz(func(t *testing.T, text string, packet uint8) {
+		_, _ = inPackets([]byte("\x00\x00"+text), 3).readFrame()
 		sent := Message{Kind: Said, Text: Text(text), Words: strings.Split(text, "\x00"), Data: []byte(text[:min(len(text), MaxChunk)])}
 		frame := Encode(sent)
-		got, err := readFrame(bytes.NewReader(slices.Concat(frame.head, frame.data)))
+		got, err := inPackets(slices.Concat(frame.head, frame.data), int(packet)+1).readFrame()
 		if err != nil || got.Text != sent.Text || !slices.Equal(got.Words, sent.Words) || !bytes.Equal(got.Data, sent.Data) {
 			t.Errorf("%q came back as %+v, %v", text, got, err)
 		}

@@ -1,0 +1,98 @@
+package mpi
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var choiceLine = regexp.MustCompile(`(?m)^[ \t]*(?:(\w+)[ \t]*=[ \t]*|-+(?:prte)?mca[ \t]+(\w+)[ \t]+)[^^\s]`)
+
+// chosenInFiles returns the parameters that Open MPI's and PRRTE's files set. It
+// leaves out those that only exclude components, as distributions' files do.
+func chosenInFiles(m Mpirun, getenv func(string) string) (names []string) {
+	if m.Family != OpenMPI {
+		return nil
+	}
+	target, _ := filepath.EvalSymlinks(m.Path)
+	paths := []string{filepath.Join(getenv("HOME"), ".openmpi/mca-params.conf"), filepath.Join(getenv("HOME"), ".prte/mca-params.conf")}
+	for _, dir := range []string{filepath.Join(m.Path, "../../etc"), filepath.Join(target, "../../etc"), "/etc/openmpi*", "/etc/prte*", "/etc/prrte*"} {
+		found, _ := filepath.Glob(dir + "/*-mca-params*.conf")
+		paths = append(paths, found...)
+	}
+	for _, variable := range []string{"param_files", "param_file_prefix", "envar_file_prefix"} {
+		paths = append(paths, strings.FieldsFunc(getenv("OMPI_MCA_mca_base_"+variable), func(r rune) bool { return r == ',' || r == ':' })...)
+	}
+	for _, path := range paths {
+		text, _ := os.ReadFile(path)
+		for _, match := range choiceLine.FindAllSubmatch(text, -1) {
+			names = append(names, string(match[1])+string(match[2]))
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// chose reports whether the user set any of these variables, parameters or flags.
+// A file of parameters among mpirun's arguments may choose any network.
+func (w World) chose(names ...string) bool {
+	tuned := slices.ContainsFunc(w.Args, func(arg string) bool { return slices.Contains([]string{"-tune", "--tune", "-am", "--am"}, arg) })
+	return slices.ContainsFunc(names, func(name string) bool {
+		return w.Getenv(name) != "" || w.Getenv("OMPI_MCA_"+name) != "" || w.Getenv("PRTE_MCA_"+name) != "" ||
+			slices.Contains(w.Args, name) || slices.Contains(w.Chosen, name) || tuned && (name == "pml" || strings.Contains(name, "_if_"))
+	})
+}
+
+// Env returns the variables that tune the MPI on one host, for its ranks and
+// for mpirun. None overrides a choice of the user's. Shm is a folder in memory
+// that will be removed; nic and address are the host's on the job's network.
+func (w World) Env(shm, nic, address string) (env []string) {
+	set := func(name, value string, unless ...string) {
+		if value != "" && !w.chose(append(unless, name, strings.TrimPrefix(name, "OMPI_MCA_"))...) {
+			env = append(env, name+"="+value)
+		}
+	}
+	switch w.Family {
+	case OpenMPI:
+		memory := map[int]string{4: "vader", 5: "sm"}[min(w.Mpirun.major(), 5)]
+		for _, user := range []string{"btl_" + memory, "osc_sm", "osc_rdma"} {
+			set("OMPI_MCA_"+user+"_backing_directory", shm)
+		}
+		set("OMPI_MCA_btl_tcp_if_include", strings.Join(w.Networks, ","), "btl_tcp_if_exclude")
+		if w.Yield {
+			set("OMPI_MCA_mpi_yield_when_idle", "1")
+		}
+		if w.Plain && !w.chose("pml", "btl", "mtl", "osc", "UCX_TLS", "FI_PROVIDER") {
+			set("OMPI_MCA_pml", "ob1")
+			set("OMPI_MCA_btl", "self,tcp,"+memory)
+		}
+	case MPICH, Intel:
+		set("FI_TCP_IFACE", nic)
+		set("FI_SOCKETS_IFACE", nic)
+		// MPICH's ch3 refuses an address together with an interface.
+		set("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", address, "MPICH_INTERFACE_HOSTNAME", "MPIR_CVAR_INTERFACE_HOSTNAME", "-iface", "HYDRA_IFACE",
+			"MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", "MPIR_CVAR_NETWORK_IFACE", "MPICH_NEMESIS_TCP_NETWORK_IFACE", "MPICH_NETWORK_IFACE")
+		if w.Family == Intel { // it and MVAPICH would bind ranks as if they had the host to themselves
+			set("I_MPI_PIN", "0")
+		} else {
+			set("MV2_ENABLE_AFFINITY", "0", "MV2_CPU_MAPPING", "MV2_CPU_BINDING_POLICY")
+		}
+		if w.Yield && w.Family == Intel {
+			set("I_MPI_THREAD_YIELD", "2")
+			set("I_MPI_SPIN_COUNT", "1")
+		} else if w.Yield {
+			set("MPIR_CVAR_POLLS_BEFORE_YIELD", "1")
+			set("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
+		}
+		if w.Plain && !w.chose("FI_PROVIDER", "I_MPI_OFI_PROVIDER", "I_MPI_FABRICS", "MPIR_CVAR_CH4_NETMOD", "UCX_TLS", "UCX_NET_DEVICES") {
+			set("UCX_NET_DEVICES", nic)
+			set("FI_PROVIDER", "tcp")
+			if w.Family == MPICH && w.Library.Fabric {
+				set("MPIR_CVAR_CH4_NETMOD", "ofi")
+			}
+		}
+	}
+	return env
+}

@@ -1,0 +1,32 @@
+package mpi
+
+import (
+	"regexp"
+	"strconv"
+)
+
+var (
+	abortWords      = regexp.MustCompile(`(?s)MPI_ABORT was invoked on rank (\d+).*?(?:with errorcode|Errorcode:) (-?\d+)`)
+	unfinishedWords = regexp.MustCompile(`(?s)process rank (\d+) with PID\s+\d+\s+on\s+node\s+\S+\s+exiting\s+(?:improperly|without\s+calling)`)
+)
+
+// Aborted finds a call of MPI_Abort in Open MPI's words, the only place where it shows.
+func Aborted(words string) (rank, code int, ok bool) {
+	m := abortWords.FindStringSubmatch(words)
+	if m == nil {
+		return 0, 0, false
+	}
+	rank, _ = strconv.Atoi(m[1])
+	code, _ = strconv.Atoi(m[2])
+	return rank, code, true
+}
+
+// Unfinished finds, in Open MPI's words, a rank that left without MPI_Finalize.
+func Unfinished(words string) (rank int, ok bool) {
+	m := unfinishedWords.FindStringSubmatch(words)
+	if m == nil {
+		return 0, false
+	}
+	rank, _ = strconv.Atoi(m[1])
+	return rank, true
+}
