@@ -56,9 +56,13 @@ func TestSweepOutlivesALostHost(t *testing.T) {
 		r := u.Start("each", "-n", "1-3", "--require", "n[1-3]", "--max-ranks-per-host", "1", "--mpi=none", "--retries", "1", "--heartbeat", "4s", "--start-timeout", "4s", "runs")
 		u.AwaitStatus("1", func(record.Status) bool { return strings.Count(u.Read("began"), "\n") == 3 })
 		if u.Backend == "slurm" {
-			const update = "SLURM_CONF=%s/slurm/slurm.conf scontrol update NodeName=n2 State=%s"
-			lab.On(t, "login", fmt.Sprintf(update, lab.Bed, "DOWN Reason=test"))
-			defer lab.On(t, "login", fmt.Sprintf(update, lab.Bed, "RESUME"))
+			update := "SLURM_CONF=" + lab.Bed + "/slurm/slurm.conf scontrol update NodeName=n2 State="
+			lab.On(t, "login", update+"DOWN Reason=test")
+			// Slurm kills the agent with its keeper, so the next one there removes their folders.
+			defer func() {
+				u.Run("run", "-n", "1", "--require", "n2", "--mpi=none", "sh", "-c", "until [ $(ls /tmp | grep -c ^mpiyarn-) = 1 ]; do sleep 0.1; done").Exits(0)
+			}()
+			defer lab.On(t, "login", update+"RESUME || : it is back by itself")
 		} else {
 			lab.Testbed(t, "cut", "n2")
 			defer lab.Testbed(t, "mend", "n2")

@@ -4,14 +4,11 @@
 package agent
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -102,26 +99,6 @@ func Main(arrive func() (allocator.Arrival, error), openStore stage.OpenStore) e
 	}
 }
 
-var plainPath = regexp.MustCompile(`^/[\w./-]*$`)
-
-// chooseFolders names the agent's two folders. They must have short, plain
-// names, since the MPIs put sockets in them and pass them through shells.
-func chooseFolders() string {
-	name := fmt.Sprintf("mpiyarn-%.12s", strings.ToLower(rand.Text()))
-	pick := func(bases ...string) string {
-		for _, base := range bases {
-			var stat unix.Statfs_t
-			if len(base) <= 32 && plainPath.MatchString(base) && unix.Access(base, unix.W_OK|unix.X_OK) == nil &&
-				unix.Statfs(base, &stat) == nil && (base == "/dev/shm" || stat.Flags&unix.ST_NOEXEC == 0) {
-				return filepath.Join(base, name)
-			}
-		}
-		return filepath.Join("/tmp", name)
-	}
-	bases := []string{os.Getenv("TMPDIR"), "/tmp", "/var/tmp"}
-	return pick(bases...) + " " + pick(append([]string{"/dev/shm"}, bases...)...)
-}
-
 func (a *agent) sweep() {
 	a.ending.Store(true)
 	a.parent.Close()
@@ -131,30 +108,11 @@ func (a *agent) sweep() {
 	removeAll(a.shm)
 }
 
-// removeAll also removes folders that a rank has made read-only.
-func removeAll(dir string) {
-	if os.RemoveAll(dir) == nil {
-		return
-	}
-	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = os.Chmod(path, 0o700)
-		}
-		return nil
-	})
-	_ = os.RemoveAll(dir)
-}
-
 func (a *agent) serve(arrive func() (allocator.Arrival, error), openStore stage.OpenStore, link *atomic.Pointer[wire.Link]) error {
-	a.mu.Lock()
-	err := os.Mkdir(a.dir, 0o700)
-	if err == nil && a.shm != a.dir {
-		err = os.Mkdir(a.shm, 0o700)
-	}
-	a.mu.Unlock()
-	if err != nil {
+	if err := a.makeFolders(); err != nil {
 		return fmt.Errorf("make a private folder (set TMPDIR to one that can be written): %w", err)
 	}
+	go a.removeAbandoned()
 	arrival, err := arrive()
 	if err != nil {
 		return err
@@ -186,10 +144,9 @@ func (a *agent) serve(arrive func() (allocator.Arrival, error), openStore stage.
 }
 
 func (a *agent) hello(handover []byte) *wire.Hello {
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	network, _ := os.Readlink("/proc/self/ns/net")
 	h := &wire.Hello{
-		UID: os.Getuid(), Machine: string(boot) + network, Dir: a.dir, Shm: a.shm, Cores: proc.Cores(), Plain: true, LockedKiB: -1, Handover: handover,
+		UID: os.Getuid(), Machine: bootID() + network, Dir: a.dir, Shm: a.shm, Cores: proc.Cores(), Plain: true, LockedKiB: -1, Handover: handover,
 		GPUs: strings.FieldsFunc(os.Getenv("CUDA_VISIBLE_DEVICES"), func(r rune) bool { return r == ',' }),
 	}
 	// user.Current would believe $USER, which YARN sets to the submitter.

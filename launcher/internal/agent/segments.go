@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"syscall"
 
 	"github.com/mpiyarn/mpiyarn/launcher/internal/proc"
 )
@@ -24,7 +23,7 @@ func removeSegments() {
 	paths, _ := filepath.Glob("/dev/shm/*")
 	topologies, _ := filepath.Glob(topologyFiles + "*")
 	for _, path := range append(paths, topologies...) {
-		if info, err := os.Lstat(path); err == nil && segmentName.MatchString(path) && int(info.Sys().(*syscall.Stat_t).Uid) == os.Getuid() {
+		if segmentName.MatchString(path) && isOurs(path) {
 			unused[path] = true
 		}
 	}
