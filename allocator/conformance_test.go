@@ -47,7 +47,7 @@ func TestConformance(t *testing.T) {
 			case "yarn":
 				return yarn.New(yarn.Options{ConfDir: yarn.ConfDir(), Patience: time.Minute})
 			}
-			return local.Backend{}, nil
+			return local.New(), nil
 		})
 	})
 }

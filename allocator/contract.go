@@ -87,8 +87,9 @@ type Container struct {
 	// for it. They are empty where the manager isolates containers, or cannot.
 	Cores, GPUs []int
 
-	// The Negotiator sets these. Order counts the grants, and is the order of ranks.
-	Shape, Slots, Order int
+	// The Negotiator sets these.
+	Shape, Slots int
+	order        int // counts the grants, and is the order of ranks
 }
 
 // Anywhere is the place of an Ask that any host can serve.

@@ -179,7 +179,7 @@ func (n *Negotiator) grant(c Container, now time.Time) {
 	w.have += c.Slots
 	w.replacing = max(w.replacing-1, 0)
 	n.grants++
-	c.Order = n.grants
+	c.order = n.grants
 	n.held[c.ID] = &c
 	n.onHost[c.Host] += c.Slots
 	n.progressed = now

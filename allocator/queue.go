@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/mpiyarn/mpiyarn/allocator/internal/backfill"
 )
 
 // A Policy says how a job's steps share its slots.
@@ -94,9 +96,9 @@ func NewQueue(policy Policy) *Queue {
 
 // AddSlots makes a container's slots available, each with the given share.
 func (q *Queue) AddSlots(c Container, share Resources) {
-	at, _ := slices.BinarySearchFunc(q.room.all, c.Order+1, func(s Slot, order int) int { return s.order - order })
+	at, _ := slices.BinarySearchFunc(q.room.all, c.order+1, func(s Slot, order int) int { return s.order - order })
 	for i := range c.Slots {
-		q.room.all = slices.Insert(q.room.all, at+i, Slot{c.ID, c.Host, i, c.Shape, share, c.Order})
+		q.room.all = slices.Insert(q.room.all, at+i, Slot{c.ID, c.Host, i, share, c.Shape, c.order})
 	}
 }
 
@@ -220,14 +222,14 @@ func (q *Queue) admit(now time.Time) (decisions []Decision) {
 	if free == 0 {
 		return nil
 	}
-	var waiting, running []Claim
-	for _, r := range q.waiting[:min(len(q.waiting), free+backfillDepth)] {
-		waiting = append(waiting, Claim{r.ID, q.left(r, now)})
+	var waiting, running []backfill.Claim
+	for _, r := range q.waiting[:min(len(q.waiting), free+backfill.Depth)] {
+		waiting = append(waiting, backfill.Claim{ID: r.ID, Left: q.left(r, now)})
 	}
 	for _, r := range q.active() {
-		running = append(running, Claim{r.ID, q.left(r, now)})
+		running = append(running, backfill.Claim{ID: r.ID, Left: q.left(r, now)})
 	}
-	for _, id := range Admit(waiting, running, q.room) {
+	for _, id := range backfill.Admit(waiting, running, q.room) {
 		r, reason := q.room.runs[id], "it is first in line"
 		if r != q.waiting[0] {
 			reason = fmt.Sprintf("it does not delay step %s (%s)", q.waiting[0].ID, q.describe(q.waiting[0], now))

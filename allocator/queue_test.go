@@ -12,7 +12,7 @@ import (
 func queueOf(policy Policy, slots int, memoryMiB int64) *Queue {
 	q := NewQueue(policy)
 	for i := range slots {
-		q.AddSlots(Container{ID: fmt.Sprint("c", i), Host: fmt.Sprint("h", i/8), Slots: 1, Order: i}, Resources{CPUs: 1, MemoryMiB: memoryMiB})
+		q.AddSlots(Container{ID: fmt.Sprint("c", i), Host: fmt.Sprint("h", i/8), Slots: 1, order: i}, Resources{CPUs: 1, MemoryMiB: memoryMiB})
 	}
 	return q
 }

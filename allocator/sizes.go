@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/mpiyarn/mpiyarn/allocator/internal/backfill"
 )
 
 // sizes follows the Hadoop Fair Sojourn Protocol (Pastorelli and others, "HFSP:
@@ -109,7 +111,7 @@ func (q *Queue) train(now time.Time) (decisions []Decision) {
 			byProgram[r.Program] += r.width()
 		}
 	}
-	for _, r := range slices.Clone(q.waiting[:min(len(q.waiting), 10*backfillDepth)]) {
+	for _, r := range slices.Clone(q.waiting[:min(len(q.waiting), 10*backfill.Depth)]) {
 		if used >= share || len(q.room.owner) == len(q.room.all) {
 			break
 		}

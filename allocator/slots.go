@@ -4,14 +4,16 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+
+	"github.com/mpiyarn/mpiyarn/allocator/internal/backfill"
 )
 
 // A Slot is room for one rank in a container.
 type Slot struct {
 	Container, Host string
-	Index, Shape    int
+	Index           int
 	Size            Resources // one rank's share
-	order           int
+	shape, order    int
 }
 
 // slots is the Room of a job's steps. A suspended run leaves its slots' CPUs
@@ -24,7 +26,7 @@ type slots struct {
 	parked map[Slot]int64 // memory of suspended runs, in MiB
 }
 
-func (s *slots) Clone() Room {
+func (s *slots) Clone() backfill.Room {
 	c := *s
 	c.owner, c.seats = maps.Clone(s.owner), maps.Clone(s.seats)
 	return &c
@@ -65,7 +67,7 @@ func (s *slots) choose(r Run, idle bool) []Slot {
 		var hosts [][]Slot
 		index := map[string]int{}
 		for _, slot := range s.all {
-			if taken[slot] || !idle && s.owner[slot] != "" || !s.suits(slot, shape.PerRank, idle) || r.ByShape && slot.Shape != part {
+			if taken[slot] || !idle && s.owner[slot] != "" || !s.suits(slot, shape.PerRank, idle) || r.ByShape && slot.shape != part {
 				continue
 			}
 			i, ok := index[slot.Host]

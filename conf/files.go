@@ -71,9 +71,9 @@ func Load(given Values) (v Values, notes []string, err error) {
 func fromEnvironment() (Values, error) {
 	v := Values{}
 	for _, s := range table {
-		if text := os.Getenv(s.Variable()); text != "" {
-			if err := v.set(s, text, s.Variable()); err != nil {
-				return nil, fmt.Errorf("%s: %w", s.Variable(), err)
+		if text := os.Getenv(s.variable()); text != "" {
+			if err := v.set(s, text, s.variable()); err != nil {
+				return nil, fmt.Errorf("%s: %w", s.variable(), err)
 			}
 		}
 	}

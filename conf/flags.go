@@ -49,7 +49,7 @@ func findFlag(word string, scope Scope) (s Setting, text string, hasText bool, e
 	}
 	spelled, _, _ := strings.Cut(word, "=")
 	switch {
-	case known && s.Scope&scope != 0:
+	case known && s.scope&scope != 0:
 		return s, text, hasText, nil
 	case foreign[name] != "" && scope&Size != 0:
 		err = fmt.Errorf("%s is not a flag of mpiyarn: %s", spelled, foreign[name])

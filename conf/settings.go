@@ -32,7 +32,7 @@ const (
 type Setting struct {
 	Name     string
 	Aliases  []string
-	Scope    Scope
+	scope    Scope
 	Arg      string // the value's name in help; empty for a switch
 	Default  string
 	Help     string
@@ -41,8 +41,8 @@ type Setting struct {
 	check    func(string) error
 }
 
-// Variable returns the setting's environment variable, or "" if it has none.
-func (s Setting) Variable() string {
+// variable returns the setting's environment variable, or "" if it has none.
+func (s Setting) variable() string {
 	// Jobs are given MPIYARN_HOSTFILE, so it cannot also be a setting.
 	if s.FlagOnly || s.Name == "hostfile" {
 		return ""
@@ -54,7 +54,7 @@ func (s Setting) Variable() string {
 func Settings(scope Scope) []Setting {
 	var found []Setting
 	for _, s := range table {
-		if s.Scope&scope != 0 {
+		if s.scope&scope != 0 {
 			found = append(found, s)
 		}
 	}
@@ -67,7 +67,7 @@ func (s Setting) repeats() Setting            { s.Repeats = true; return s }
 func (s Setting) flagOnly() Setting           { s.FlagOnly = true; return s }
 
 func value(scope Scope, name, arg string, check func(string) error, help string) Setting {
-	return Setting{Name: name, Scope: scope, Arg: arg, Help: help, check: check}
+	return Setting{Name: name, scope: scope, Arg: arg, Help: help, check: check}
 }
 
 func text(scope Scope, name, arg, help string) Setting {

@@ -55,7 +55,7 @@ func (v Values) Over(weaker Values) Values {
 // Only returns the settings of v that are in scope.
 func (v Values) Only(scope Scope) Values {
 	kept := maps.Clone(v)
-	maps.DeleteFunc(kept, func(name string, _ Value) bool { return byName[name].Scope&scope == 0 })
+	maps.DeleteFunc(kept, func(name string, _ Value) bool { return byName[name].scope&scope == 0 })
 	return kept
 }
 

@@ -11,7 +11,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/mpiyarn/mpiyarn/launcher/internal/jobdir"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/mailbox"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/recorder"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/wire"
 	"github.com/mpiyarn/mpiyarn/launcher/record"
 	"golang.org/x/sys/unix"
@@ -30,8 +32,8 @@ type job struct {
 	ctx     context.Context // ends when the job begins to stop
 	cancel  context.CancelFunc
 	inbox   *mailbox.Box[func()]
-	record  *record.Writer
-	tail    *record.Tail
+	record  *recorder.Writer
+	tail    *recorder.Tail
 	keys    wire.Keys
 	socket  string
 	owner   *peer
@@ -55,12 +57,11 @@ func runJob(spec Spec, open Opener, conn *net.UnixConn, signals <-chan os.Signal
 	j := &job{spec: spec, inbox: mailbox.New[func()](), owner: newPeer(conn), socket: "@mpiyarn-" + rand.Text(), state: record.Pending}
 	j.ctx, j.cancel = context.WithCancel(context.Background())
 	j.allocation, j.steps = newAllocation(), newSteps(spec.Policy)
-	j.tail = spec.Records.Tail(spec.Job.ID, spec.KeepOutput)
-	_ = spec.Records.Lease(spec.Job.ID)
+	j.tail = recorder.NewTail(spec.Records.Path(spec.Job.ID), spec.KeepOutput)
 	if spec.Output != "" {
-		j.spec.Job.Output = Expand(spec.Output, spec.Job, 0, 0)
+		j.spec.Job.Output = expand(spec.Output, spec.Job, 0, 0)
 	}
-	if j.record, err = spec.Records.Append(spec.Job.ID, j.hear); err != nil {
+	if j.record, err = recorder.Append(spec.Records, spec.Job.ID, j.hear); err != nil {
 		return err
 	}
 	j.record.Add(record.Event{Kind: record.Submitted, Job: &j.spec.Job})
@@ -125,16 +126,15 @@ func (j *job) after(d time.Duration, f func()) *time.Timer {
 // watch keeps the lease, looks for the cancel file and writes the tail, until it is told to stop.
 func (j *job) watch(signals <-chan os.Signal) (stop func()) {
 	done := make(chan struct{})
-	id, records := j.spec.Job.ID, j.spec.Records
-	go records.Prune(j.spec.KeepTime, j.spec.KeepJobs, time.Now())
+	go recorder.Prune(j.spec.Records, j.spec.KeepTime, j.spec.KeepJobs, time.Now())
 	go func() {
-		ticks, renewals := time.Tick(watchPeriod), time.Tick(record.LeasePeriod)
+		ticks, renewals := time.Tick(watchPeriod), time.Tick(jobdir.LeasePeriod)
 		for {
 			select {
 			case <-done:
 				return
 			case now := <-renewals:
-				records.Renew(id, now)
+				j.record.Renew(now)
 			case sig := <-signals:
 				if sig == syscall.SIGTERM || sig == syscall.SIGINT {
 					j.post(func() { j.stop(cancelled("the launcher got "+unix.SignalName(sig.(syscall.Signal))), syscall.SIGTERM) })
@@ -142,7 +142,7 @@ func (j *job) watch(signals <-chan os.Signal) (stop func()) {
 			case <-ticks:
 				j.flush()
 				j.diskFault("the record's copy of the output", j.tail.Flush())
-				if j.ctx.Err() == nil && records.Cancelled(id) {
+				if j.ctx.Err() == nil && j.record.Cancelled() {
 					j.post(func() { j.stop(cancelled("cancelled with `mpiyarn cancel`"), syscall.SIGTERM) })
 				}
 			}

@@ -20,13 +20,18 @@ type jobFiles struct {
 	copying sync.WaitGroup
 }
 
+// expand fills in a pattern for a file's name.
+func expand(pattern string, job record.Job, step, rank int) string {
+	return strings.NewReplacer("%%", "%", "%j", job.ID, "%x", strings.ReplaceAll(job.Name, "/", "_"), "%s", fmt.Sprint(step), "%r", fmt.Sprint(rank)).Replace(pattern)
+}
+
 func openJobFiles(j *job) (f *jobFiles, err error) {
 	f = &jobFiles{}
 	for fd, pattern := range map[int]string{1: j.spec.Output, 2: j.spec.Error} {
 		if pattern == "" {
 			pattern = j.spec.Output
 		}
-		if f.files[fd], err = createLog(Expand(pattern, j.spec.Job, 0, 0), os.O_TRUNC); err != nil {
+		if f.files[fd], err = createLog(expand(pattern, j.spec.Job, 0, 0), os.O_TRUNC); err != nil {
 			return nil, fmt.Errorf("%w; choose another file with -o or -e", err)
 		}
 	}

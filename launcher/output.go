@@ -137,9 +137,9 @@ func (o *output) destination(rank, fd int) string {
 	l := o.launch
 	switch {
 	case l.step.LogPattern != "" && rank >= 0:
-		return Expand(l.step.LogPattern, l.job.spec.Job, l.task.id, rank)
+		return expand(l.step.LogPattern, l.job.spec.Job, l.task.id, rank)
 	case l.step.LogFile != "":
-		return Expand(l.step.LogFile, l.job.spec.Job, l.task.id, 0)
+		return expand(l.step.LogFile, l.job.spec.Job, l.task.id, 0)
 	case fd == 1:
 		return stdout
 	}

@@ -12,13 +12,13 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/agent"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/proc"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/recorder"
 	"github.com/mpiyarn/mpiyarn/launcher/record"
 	"golang.org/x/sys/unix"
 )
@@ -39,7 +39,7 @@ func Start(spec Spec) (c *Client, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if spec.Job.ID, err = spec.Records.Create(); err != nil {
+	if spec.Job.ID, err = recorder.Create(spec.Records); err != nil {
 		return nil, err
 	}
 	spec.Job.Version, spec.Job.Script = record.Version, spec.Script != nil
@@ -158,7 +158,7 @@ func sweep(spec Spec, open Opener, status int) (err error) {
 		}, sweepLimit)
 	}
 	if status != sweepStatus {
-		w, errRecord := spec.Records.Append(spec.Job.ID, func(record.Event) {})
+		w, errRecord := recorder.Append(spec.Records, spec.Job.ID, func(record.Event) {})
 		if errRecord != nil {
 			return errors.Join(err, errRecord)
 		}
@@ -188,9 +188,4 @@ func SignalTree(p *os.Process, sig syscall.Signal) {
 	if p.Signal(syscall.Signal(0)) == nil {
 		proc.SignalTree(p, sig)
 	}
-}
-
-// Expand fills in a pattern for a file's name: %j is the job, %x its name, %s the step, %r the rank and %% a percent sign.
-func Expand(pattern string, job record.Job, step, rank int) string {
-	return strings.NewReplacer("%%", "%", "%j", job.ID, "%x", strings.ReplaceAll(job.Name, "/", "_"), "%s", fmt.Sprint(step), "%r", fmt.Sprint(rank)).Replace(pattern)
 }

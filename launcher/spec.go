@@ -39,7 +39,8 @@ type Spec struct {
 	// The job's work is an Order, or a Script, or else a command that its client runs.
 	Order  *Order
 	Script *Script
-	// Output and Error are patterns for the files of a job that has no client. See Expand.
+	// Output and Error are patterns for the files of a job that has no client.
+	// In a pattern %j is the job, %x its name, %s the step, %r the rank and %% a percent sign.
 	Output, Error string
 	// Wrapper is a command that runs the launcher, such as systemd-run.
 	Wrapper []string
@@ -104,7 +105,7 @@ type Step struct {
 	Retries           int
 
 	Label bool
-	// LogPattern names a file for each rank, and LogFile one for the whole step. See Expand.
+	// LogPattern names a file for each rank, and LogFile one for the whole step. Both are patterns, as Spec.Output is.
 	LogPattern, LogFile string
 
 	Send          []Cargo

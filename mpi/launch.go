@@ -27,8 +27,8 @@ type World struct {
 	Head, HeadInterface string
 }
 
-// Hosts returns all the hosts with their ranks.
-func (w World) Hosts() hostfile.Table {
+// hosts returns all the hosts with their ranks.
+func (w World) hosts() hostfile.Table {
 	var slots []string
 	for _, row := range slices.Concat(w.Parts...) {
 		slots = append(slots, slices.Repeat([]string{row.Name}, row.Slots)...)
@@ -44,7 +44,7 @@ var alias = regexp.MustCompile(aliasPrefix + `(\d+)`)
 
 func (w World) aliased(t hostfile.Table) hostfile.Table {
 	index := map[string]int{}
-	for i, row := range w.Hosts() {
+	for i, row := range w.hosts() {
 		index[row.Name] = i
 	}
 	t = slices.Clone(t)
@@ -64,8 +64,8 @@ func RealNames(words string, hosts hostfile.Table) string {
 	})
 }
 
-// ParseRemote reads the arguments that mpirun gave to its ssh: the index in
-// Hosts of the host, and the shell command that starts the daemon there.
+// ParseRemote reads the arguments that mpirun gave to its ssh: the host's place
+// in order of first rank, and the shell command that starts the daemon there.
 func ParseRemote(args []string) (host int, command string, ok bool) {
 	for i, arg := range args {
 		if number, found := strings.CutPrefix(arg, aliasPrefix); found {
@@ -102,7 +102,7 @@ func (w World) Hostfile() string {
 // each rank, reaching every host through the program at ssh.
 func (w World) Command(hostfilePath, ssh string, placeholder []string) []string {
 	argv := []string{w.Mpirun.Path}
-	hosts := len(w.Hosts()) + 1
+	hosts := len(w.hosts()) + 1
 	param := func(flag string, pairs ...string) {
 		for pair := range slices.Chunk(pairs, 2) {
 			if !w.chose(pair[0]) || strings.HasPrefix(pair[0], "plm") {

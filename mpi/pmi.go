@@ -68,7 +68,7 @@ func (w World) Mapping() string {
 	type block struct{ first, hosts, ranks int }
 	var blocks []block
 	index := map[string]int{}
-	for i, row := range w.Hosts() {
+	for i, row := range w.hosts() {
 		index[row.Name] = i
 	}
 	for _, row := range slices.Concat(w.Parts...) {

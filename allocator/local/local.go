@@ -19,8 +19,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Backend is this machine.
-type Backend struct{}
+type backend struct{}
+
+// New returns this machine.
+func New() allocator.Backend { return backend{} }
 
 // Arrive is how the agent reaches its launcher.
 func Arrive() (allocator.Arrival, error) { return pipe.Arrive() }
@@ -38,7 +40,7 @@ func thisHost() allocator.Host {
 }
 
 // Terms sets no bounds, and warns of too many ranks.
-func (Backend) Terms(_ context.Context, req allocator.Request) (allocator.Terms, error) {
+func (backend) Terms(_ context.Context, req allocator.Request) (allocator.Terms, error) {
 	host := thisHost()
 	terms := allocator.Terms{Hosts: []allocator.Host{host}, Unbounded: true}
 	var need allocator.Resources
@@ -61,13 +63,13 @@ func (Backend) Terms(_ context.Context, req allocator.Request) (allocator.Terms,
 }
 
 // Queues returns none.
-func (Backend) Queues(context.Context) ([]allocator.QueueInfo, error) { return nil, nil }
+func (backend) Queues(context.Context) ([]allocator.QueueInfo, error) { return nil, nil }
 
 // Withdraw has nothing to do: agents end when their launcher does.
-func (Backend) Withdraw(context.Context, string) error { return nil }
+func (backend) Withdraw(context.Context, string) error { return nil }
 
 // Open begins a job.
-func (Backend) Open(_ context.Context, job allocator.Job) (allocator.Session, error) {
+func (backend) Open(_ context.Context, job allocator.Job) (allocator.Session, error) {
 	return &session{job: job, host: thisHost().Name}, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/allocator/internal/backfill"
 )
 
 const (
@@ -134,8 +135,8 @@ func (l *ledger) room() *room {
 // waiter is the claim of a job's wants, which is apart from the claim of what it holds.
 const waiter = "+"
 
-func (r *room) Clone() allocator.Room { return &room{r.ledger, maps.Clone(r.grants)} }
-func (r *room) Free(id string)        { delete(r.grants, id) }
+func (r *room) Clone() backfill.Room { return &room{r.ledger, maps.Clone(r.grants)} }
+func (r *room) Free(id string)       { delete(r.grants, id) }
 
 // charge returns a copy of the hosts with every job's use of them.
 func (r *room) charge(hosts []allocator.Host) []allocator.Host {
@@ -183,17 +184,17 @@ func (l *ledger) turn(me *entry, now time.Time) (grants []grant, ahead int) {
 	for _, h := range me.Hosts {
 		mine[h.Name] = true
 	}
-	var waiting, holding []allocator.Claim
+	var waiting, holding []backfill.Claim
 	for _, e := range l.Jobs {
 		left := time.Duration(e.Limit * float64(time.Second))
 		if left > 0 && !e.Started.IsZero() {
 			left = max(left-now.Sub(e.Started), 1)
 		}
 		if len(e.Grants) > 0 {
-			holding = append(holding, allocator.Claim{ID: e.Key, Left: left})
+			holding = append(holding, backfill.Claim{ID: e.Key, Left: left})
 		}
 		if len(e.Wants) > 0 && slices.ContainsFunc(e.Hosts, func(h allocator.Host) bool { return mine[h.Name] }) {
-			waiting = append(waiting, allocator.Claim{ID: waiter + e.Key, Left: left})
+			waiting = append(waiting, backfill.Claim{ID: waiter + e.Key, Left: left})
 		}
 		if e == me {
 			ahead = max(len(waiting)-1, 0)
@@ -201,7 +202,7 @@ func (l *ledger) turn(me *entry, now time.Time) (grants []grant, ahead int) {
 		}
 	}
 	r := l.room()
-	allocator.Admit(waiting, holding, r)
+	backfill.Admit(waiting, holding, r)
 	return r.grants[waiter+me.Key], ahead
 }
 

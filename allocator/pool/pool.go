@@ -28,8 +28,8 @@ type Options struct {
 	Survey bool
 }
 
-// Backend is one pool. It serves one job.
-type Backend struct {
+// A backend is one pool. It serves one job.
+type backend struct {
 	options Options
 	hosts   []allocator.Host
 
@@ -39,15 +39,15 @@ type Backend struct {
 }
 
 // New returns a pool of the given hosts.
-func New(options Options) *Backend {
-	return &Backend{options: options, logins: map[string]*login{}, failed: map[string]error{}}
+func New(options Options) allocator.Backend {
+	return &backend{options: options, logins: map[string]*login{}, failed: map[string]error{}}
 }
 
 // Arrive is how the agent reaches its launcher.
 func Arrive() (allocator.Arrival, error) { return pipe.Arrive() }
 
 // Terms lists the hosts with their present use. A host that it logs in to keeps that login for its agent.
-func (b *Backend) Terms(ctx context.Context, req allocator.Request) (allocator.Terms, error) {
+func (b *backend) Terms(ctx context.Context, req allocator.Request) (allocator.Terms, error) {
 	cpus, needsMemory := 1, false
 	for _, s := range req.Shapes {
 		cpus, needsMemory = max(cpus, s.PerRank.CPUs), needsMemory || s.PerRank.MemoryMiB > 0
@@ -88,7 +88,7 @@ func (b *Backend) Terms(ctx context.Context, req allocator.Request) (allocator.T
 	return terms, err
 }
 
-func (b *Backend) probe(ctx context.Context, given hostfile.Host, h *allocator.Host) {
+func (b *backend) probe(ctx context.Context, given hostfile.Host, h *allocator.Host) {
 	l, err := logIn(ctx, given, b.options.LoginTimeout)
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -108,7 +108,7 @@ func (b *Backend) probe(ctx context.Context, given hostfile.Host, h *allocator.H
 }
 
 // stranded says that the job cannot do without the hosts that failed.
-func (b *Backend) stranded() error {
+func (b *backend) stranded() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	e := allocator.Errorf(allocator.HostLost, "")
@@ -153,16 +153,16 @@ func (l *ledger) describe() (lines []string) {
 }
 
 // Queues returns none.
-func (b *Backend) Queues(context.Context) ([]allocator.QueueInfo, error) { return nil, nil }
+func (b *backend) Queues(context.Context) ([]allocator.QueueInfo, error) { return nil, nil }
 
 // Open begins a job. It joins the line at its first Exchange.
-func (b *Backend) Open(_ context.Context, job allocator.Job) (allocator.Session, error) {
-	s := &session{Backend: b, job: job, key: rand.Text(), held: map[string]grant{}, reported: map[string]bool{}}
+func (b *backend) Open(_ context.Context, job allocator.Job) (allocator.Session, error) {
+	s := &session{backend: b, job: job, key: rand.Text(), held: map[string]grant{}, reported: map[string]bool{}}
 	job.Remember(s.key)
 	return s, nil
 }
 
 // Withdraw frees a dead launcher's slots without waiting for them to expire.
-func (b *Backend) Withdraw(ctx context.Context, key string) error {
+func (b *backend) Withdraw(ctx context.Context, key string) error {
 	return transact(ctx, b.options.StateFile, func(l *ledger) { l.leave(key, killed) })
 }

@@ -16,7 +16,7 @@ import (
 const waitingPoll = 100 * time.Millisecond
 
 type session struct {
-	*Backend
+	*backend
 	job      allocator.Job
 	key      string
 	asks     wanted.Table

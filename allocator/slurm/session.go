@@ -25,7 +25,7 @@ import (
 const holder = `echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST $SLURM_TASKS_PER_NODE"; read -r _ || :`
 
 type session struct {
-	*Backend
+	*backend
 	job      allocator.Job
 	handle   string
 	salloc   *pipe.Process // nil inside a job
@@ -52,9 +52,9 @@ type share struct {
 }
 
 // Open asks Slurm for an allocation, unless we are in one.
-func (b *Backend) Open(ctx context.Context, job allocator.Job) (_ allocator.Session, err error) {
+func (b *backend) Open(ctx context.Context, job allocator.Job) (_ allocator.Session, err error) {
 	go binary.Sum(job.Binary) //nolint:errcheck // only a head start
-	s := &session{Backend: b, job: job, held: map[string]share{}, asked: time.Now()}
+	s := &session{backend: b, job: job, held: map[string]share{}, asked: time.Now()}
 	if Inside() {
 		return s, s.settle(os.Getenv("SLURM_JOB_ID"), slices.Clone(b.hosts))
 	}

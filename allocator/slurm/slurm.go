@@ -31,15 +31,15 @@ type Options struct {
 	Survey bool
 }
 
-// Backend is one cluster. It serves one job.
-type Backend struct {
+// A backend is one cluster. It serves one job.
+type backend struct {
 	options Options
 	hosts   []allocator.Host
 	gpus    jobGPUs
 }
 
 // New returns the cluster that Slurm's commands here talk to.
-func New(options Options) *Backend { return &Backend{options: options} }
+func New(options Options) allocator.Backend { return &backend{options: options} }
 
 // Inside reports whether this process is part of a Slurm job.
 func Inside() bool { return os.Getenv("SLURM_JOB_ID") != "" }
@@ -65,7 +65,7 @@ func largest(req allocator.Request) (size allocator.Resources) {
 }
 
 // Terms lists the enclosing job's hosts, or else the partition's.
-func (b *Backend) Terms(ctx context.Context, req allocator.Request) (terms allocator.Terms, err error) {
+func (b *backend) Terms(ctx context.Context, req allocator.Request) (terms allocator.Terms, err error) {
 	terms = allocator.Terms{Polices: true, Fixed: Inside()}
 	if Inside() {
 		if b.hosts, err = allocatedHosts(os.Getenv, largest(req).CPUs); err == nil {
@@ -106,7 +106,7 @@ func partitionOf(ctx context.Context, req allocator.Request) string {
 var errPrivate = allocator.Errorf(allocator.Refused, "Slurm does not show its nodes to users here (PrivateData)").
 	Hintf("leave out --require; name nodes with --slurm-arg=--nodelist=LIST")
 
-func (b *Backend) nodes(ctx context.Context, partitions string) (hosts []allocator.Host, err error) {
+func (b *backend) nodes(ctx context.Context, partitions string) (hosts []allocator.Host, err error) {
 	args := []string{"--oneliner", "show", "node"}
 	if partitions != "" { // which may be hidden
 		args = slices.Insert(args, 0, "--all")
@@ -144,7 +144,7 @@ func (b *Backend) nodes(ctx context.Context, partitions string) (hosts []allocat
 }
 
 // Queues lists the partitions.
-func (b *Backend) Queues(ctx context.Context) (queues []allocator.QueueInfo, err error) {
+func (b *backend) Queues(ctx context.Context) (queues []allocator.QueueInfo, err error) {
 	lines, err := ask(ctx, "sinfo", "--noheader", "--all", "--summarize", "--format=%R %a %C %g")
 	groups := []string{"all"}
 	ids, _ := os.Getgroups()
@@ -167,7 +167,7 @@ func (b *Backend) Queues(ctx context.Context) (queues []allocator.QueueInfo, err
 }
 
 // Withdraw cancels the job that has the handle as its comment.
-func (b *Backend) Withdraw(ctx context.Context, handle string) error {
+func (b *backend) Withdraw(ctx context.Context, handle string) error {
 	lines, err := ask(ctx, "squeue", "--noheader", "--all", "--user="+strconv.Itoa(os.Getuid()), "--format=%i %k")
 	for _, line := range lines {
 		if id, comment, _ := strings.Cut(line, " "); comment == handle {

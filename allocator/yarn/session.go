@@ -26,7 +26,7 @@ const (
 )
 
 type session struct {
-	*Backend
+	*backend
 	job       allocator.Job
 	listener  *dialback.Listener
 	app       *pb.ApplicationId
@@ -51,9 +51,9 @@ type session struct {
 	nodeTokens map[string]*pb.Token
 }
 
-func newSession(b *Backend, job allocator.Job, listener *dialback.Listener) *session {
+func newSession(b *backend, job allocator.Job, listener *dialback.Listener) *session {
 	s := &session{
-		Backend: b, job: job, listener: listener, unsent: &pb.AllocateRequest{}, stirred: time.Now(), surveyed: time.Now(),
+		backend: b, job: job, listener: listener, unsent: &pb.AllocateRequest{}, stirred: time.Now(), surveyed: time.Now(),
 		containers: map[string]*pb.Container{}, nodeTokens: map[string]*pb.Token{},
 	}
 	s.life, s.end = context.WithCancel(context.Background())

@@ -45,8 +45,8 @@ type Options struct {
 // ConfDir returns the folder of the cluster that is configured here, or "".
 func ConfDir() string { return site.Find() }
 
-// Backend is one cluster. It serves one job.
-type Backend struct {
+// A backend is one cluster. It serves one job.
+type backend struct {
 	options    Options
 	config     *site.Config
 	protection rpc.Protection
@@ -58,12 +58,12 @@ type Backend struct {
 }
 
 // New reads the cluster's settings.
-func New(options Options) (*Backend, error) {
+func New(options Options) (allocator.Backend, error) {
 	config, err := site.Load(options.ConfDir, "yarn-site.xml", "capacity-scheduler.xml")
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{options: options, config: config, schedulers: config.ResourceManagers("scheduler.", 8030)}
+	b := &backend{options: options, config: config, schedulers: config.ResourceManagers("scheduler.", 8030)}
 	if b.protection, err = rpc.ParseProtection(config.List("hadoop.rpc.protection", "authentication")); err != nil {
 		return nil, err
 	}
@@ -79,7 +79,7 @@ func New(options Options) (*Backend, error) {
 }
 
 // call waits out a failover, and words the errors that a user can mend.
-func (b *Backend) call(ctx context.Context, method string, request, reply proto.Message) error {
+func (b *backend) call(ctx context.Context, method string, request, reply proto.Message) error {
 	err := b.client.Call(ctx, method, request, reply)
 	for tries := 10 * (len(b.client.Addresses) - 1); tries > 0 && unreachable(err) && sleep(ctx, time.Second); tries-- {
 		err = b.client.Call(ctx, method, request, reply)
@@ -111,7 +111,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 }
 
 // Terms asks the ResourceManager for its limits and its nodes.
-func (b *Backend) Terms(ctx context.Context, req allocator.Request) (terms allocator.Terms, err error) {
+func (b *backend) Terms(ctx context.Context, req allocator.Request) (terms allocator.Terms, err error) {
 	var app pb.GetNewApplicationResponse
 	if err := b.call(ctx, "getNewApplication", &pb.Empty{}, &app); err != nil {
 		return terms, err
@@ -161,7 +161,7 @@ func needsLabelled(req allocator.Request, terms allocator.Terms) bool {
 
 // checksVirtualMemory follows the NodeManager's ContainersMonitorImpl. Since
 // Hadoop 3.2 it leaves memory to cgroups by default, whether or not there are any.
-func (b *Backend) checksVirtualMemory(ctx context.Context) bool {
+func (b *backend) checksVirtualMemory(ctx context.Context) bool {
 	const prefix = "yarn.nodemanager."
 	if !b.config.Bool(prefix+"vmem-check-enabled", true) {
 		return false
@@ -172,7 +172,7 @@ func (b *Backend) checksVirtualMemory(ctx context.Context) bool {
 	return rpc.Thrown(b.client.Call(ctx, "getClusterNodeAttributes", &pb.Empty{}, &pb.Empty{}), "RpcNoSuchMethodException") // also new in 3.2
 }
 
-func (b *Backend) nodes(ctx context.Context) (hosts []allocator.Host, err error) {
+func (b *backend) nodes(ctx context.Context) (hosts []allocator.Host, err error) {
 	var reply pb.GetClusterNodesResponse
 	states := []int32{pb.NodeRunning, pb.NodeUnhealthy, pb.NodeLost, pb.NodeDecommissioning}
 	if err := b.client.Call(ctx, "getClusterNodes", &pb.GetClusterNodesRequest{NodeStates: states}, &reply); err != nil {
@@ -193,7 +193,7 @@ func (b *Backend) nodes(ctx context.Context) (hosts []allocator.Host, err error)
 }
 
 // Queues lists the queues that take jobs.
-func (b *Backend) Queues(ctx context.Context) (queues []allocator.QueueInfo, err error) {
+func (b *backend) Queues(ctx context.Context) (queues []allocator.QueueInfo, err error) {
 	var root pb.GetQueueInfoResponse
 	var acls pb.GetQueueUserAclsInfoResponse
 	if err := b.call(ctx, "getQueueInfo", &pb.GetQueueInfoRequest{QueueName: new("root"), IncludeChildQueues: new(true), Recursive: new(true)}, &root); err != nil {
@@ -224,7 +224,7 @@ func (b *Backend) Queues(ctx context.Context) (queues []allocator.QueueInfo, err
 }
 
 // Open submits the application.
-func (b *Backend) Open(ctx context.Context, job allocator.Job) (allocator.Session, error) {
+func (b *backend) Open(ctx context.Context, job allocator.Job) (allocator.Session, error) {
 	listener, err := dialback.Listen(job, dialback.Options{Address: b.options.Address, Ports: b.options.Ports}, hostOf(b.client.Active()))
 	if err != nil {
 		return nil, err
@@ -238,7 +238,7 @@ func (b *Backend) Open(ctx context.Context, job allocator.Job) (allocator.Sessio
 }
 
 // Withdraw kills the application.
-func (b *Backend) Withdraw(ctx context.Context, handle string) error {
+func (b *backend) Withdraw(ctx context.Context, handle string) error {
 	id := &pb.ApplicationId{Id: new(int32), ClusterTimestamp: new(int64)}
 	if _, err := fmt.Sscanf(strings.ReplaceAll(handle, "_", " "), "application %d %d", id.ClusterTimestamp, id.Id); err != nil {
 		return fmt.Errorf("%q is not an application's id", handle)
@@ -246,7 +246,7 @@ func (b *Backend) Withdraw(ctx context.Context, handle string) error {
 	return b.kill(ctx, id, "its launcher died")
 }
 
-func (b *Backend) kill(ctx context.Context, id *pb.ApplicationId, why string) error {
+func (b *backend) kill(ctx context.Context, id *pb.ApplicationId, why string) error {
 	for {
 		var reply pb.KillApplicationResponse
 		err := b.call(ctx, "forceKillApplication", &pb.KillApplicationRequest{ApplicationId: id, Diagnostics: &why}, &reply)

@@ -1,4 +1,4 @@
-// Package record keeps a job's history. A job's state is only ever derived
+// Package record reads a job's history. A job's state is only ever derived
 // from its events, so the launcher, its clients and `status` all agree.
 package record
 
@@ -10,7 +10,7 @@ import (
 	"github.com/mpiyarn/mpiyarn/hostfile"
 )
 
-// Version is the format of the records that this package writes.
+// Version is the format of the records that this release writes.
 const Version = 1
 
 // A State is where a job or a step is in its life.

@@ -103,7 +103,7 @@ func (cl cluster) backend() (allocator.Backend, error) {
 	case "yarn":
 		return yarn.New(cl.YARN)
 	}
-	return local.Backend{}, nil
+	return local.New(), nil
 }
 
 func openCluster(config []byte) (allocator.Backend, func() (launcher.Store, error), error) {

@@ -110,7 +110,7 @@ func TestImportsFollowTheArrows(t *testing.T) {
 			to := strings.Split(name, "/")
 			switch {
 			case !ours || from[0] == "cmd" || slices.Contains(allowed[from[0]], name):
-			case from[0] == to[0] && (from[0] != "allocator" || len(from) > 1 && (len(to) == 1 || to[1] == "internal" || to[1] == from[1])):
+			case from[0] == to[0] && (from[0] != "allocator" || len(to) == 1 || to[1] == "internal" || len(from) > 1 && to[1] == from[1]):
 			default:
 				t.Errorf("%s imports %s", p.ImportPath, name)
 			}

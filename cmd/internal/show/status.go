@@ -14,8 +14,8 @@ import (
 // maxSteps is how many steps `status` lists without --verbose.
 const maxSteps = 20
 
-// Hosts words a table as n1:16 n2:32, up to a number of hosts.
-func Hosts(table hostfile.Table, most int) string {
+// hostList words a table as n1:16 n2:32, up to a number of hosts.
+func hostList(table hostfile.Table, most int) string {
 	var parts []string
 	for _, row := range table[:min(len(table), most)] {
 		parts = append(parts, fmt.Sprintf("%s:%d", row.Name, row.Slots))
@@ -76,7 +76,7 @@ func Status(w io.Writer, s *record.Status, events []record.Event) {
 	rows := [][]any{{"job", fmt.Sprintf("%s (%s) on %s, from %s", s.ID, s.Name, s.Backend, s.Login)}}
 	for _, row := range [][2]string{
 		{"state", stateOf(s)}, {"reason", s.Reason}, {"hint", s.Hint}, {"request", s.Request},
-		{"acquired", fmt.Sprintf("%d/%d", s.Acquired, s.Needed)}, {"hosts", Hosts(s.Hosts, 1000)},
+		{"acquired", fmt.Sprintf("%d/%d", s.Acquired, s.Needed)}, {"hosts", hostList(s.Hosts, 1000)},
 		{"submitted", s.Submitted.Local().Format(time.DateTime)}, {"run time", strings.Trim(elapsed(s.Started, s.Ended), "-")}, {"output", s.Output},
 	} {
 		if row[1] != "" {
@@ -91,7 +91,7 @@ func Status(w io.Writer, s *record.Status, events []record.Event) {
 			if step.State == record.Pending {
 				reason = "waiting for slots"
 			}
-			steps = append(steps, []any{step.ID, step.Program, step.State, step.Ranks, elapsed(step.Started, step.Ended), Hosts(step.Hosts, 4), reason})
+			steps = append(steps, []any{step.ID, step.Program, step.State, step.Ranks, elapsed(step.Started, step.Ended), hostList(step.Hosts, 4), reason})
 		}
 	}
 	if len(steps) > 1 {

@@ -1,4 +1,5 @@
-package record
+// Package recorder makes, writes and removes records. Package record reads them.
+package recorder
 
 import (
 	"encoding/json"
@@ -7,39 +8,39 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mpiyarn/mpiyarn/launcher/internal/jobdir"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
 	"golang.org/x/sys/unix"
 )
-
-// reserve is disk space set aside at the start, so that a job can still record its end on a full disk.
-const reserve = 64 << 10
 
 // A Writer appends to a record. Events that the disk refuses are kept and tried again.
 type Writer struct {
 	mu      sync.Mutex
 	file    *os.File
 	dir     string
-	status  Status
+	status  record.Status
 	pending []byte
-	hear    func(Event)
+	hear    func(record.Event)
 }
 
 // Append opens a job's record for its one writer, who hears each event in order.
-func (s Store) Append(id string, hear func(Event)) (*Writer, error) {
+// It takes the lease, so that the job does not read as ended.
+func Append(s record.Store, id string, hear func(record.Event)) (*Writer, error) {
 	w := &Writer{dir: s.Path(id), hear: hear}
-	r := s.Follow(id)
-	if _, err := r.readFile(); err == nil {
-		w.status, w.pending = r.Status, []byte("\n") // its last line may be cut short
+	_ = jobdir.Lease(w.dir)
+	if status, _, err := s.Read(id); err == nil {
+		w.status, w.pending = *status, []byte("\n") // its last line may be cut short
 	}
 	var err error
-	if w.file, err = os.OpenFile(filepath.Join(w.dir, eventsFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err != nil {
+	if w.file, err = os.OpenFile(filepath.Join(w.dir, jobdir.EventsFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err != nil {
 		return nil, err
 	}
-	_ = unix.Fallocate(int(w.file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, reserve)
+	_ = unix.Fallocate(int(w.file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, jobdir.Reserve)
 	return w, nil
 }
 
 // Add records an event, as of now. It reaches the disk at the next Flush.
-func (w *Writer) Add(e Event) {
+func (w *Writer) Add(e record.Event) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	e.Time = time.Now().UTC().Truncate(time.Millisecond)
@@ -61,6 +62,16 @@ func (w *Writer) Flush() error {
 	return err
 }
 
+// Renew shows that the writer is alive.
+func (w *Writer) Renew(now time.Time) { jobdir.Renew(w.dir, now) }
+
+// Cancelled reports whether the job has been asked to end.
+func (w *Writer) Cancelled() bool {
+	f, err := os.Open(filepath.Join(w.dir, jobdir.CancelFile)) // opening makes NFS look again
+	f.Close()
+	return err == nil
+}
+
 // Close flushes a record that has its end, and gives back the space set aside.
 func (w *Writer) Close() error {
 	defer w.file.Close()
@@ -75,6 +86,6 @@ func (w *Writer) Close() error {
 	w.mu.Unlock()
 	summary.Steps = nil
 	text, _ := json.Marshal(summary)
-	_ = os.WriteFile(filepath.Join(w.dir, summaryFile), text, 0o600)
+	_ = os.WriteFile(filepath.Join(w.dir, jobdir.SummaryFile), text, 0o600)
 	return nil
 }

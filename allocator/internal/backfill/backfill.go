@@ -1,12 +1,13 @@
-package allocator
+// Package backfill lets later work pass the head of a line where that cannot delay it. It does no I/O.
+package backfill
 
 import (
 	"slices"
 	"time"
 )
 
-// backfillDepth bounds how far behind the head we look for a gap filler.
-const backfillDepth = 200
+// Depth bounds how far behind the head we look for a gap filler.
+const Depth = 200
 
 // A Claim is a job or step that waits for room, or has it.
 type Claim struct {
@@ -39,7 +40,7 @@ func Admit(waiting, running []Claim, room Room) (admitted []string) {
 	head := waiting[0].ID
 	var gap time.Duration
 	var leaving []string
-	for _, c := range waiting[1:min(len(waiting), backfillDepth)] {
+	for _, c := range waiting[1:min(len(waiting), Depth)] {
 		if c.Left == 0 || !room.Take(c.ID) {
 			continue
 		}

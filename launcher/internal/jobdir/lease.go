@@ -1,4 +1,4 @@
-package record
+package jobdir
 
 import (
 	"fmt"
@@ -23,8 +23,8 @@ var processSpace = sync.OnceValue(func() string {
 })
 
 // Lease names this process as the one that answers for a job.
-func (s Store) Lease(id string) error {
-	path := filepath.Join(s.Path(id), leaseFile)
+func Lease(dir string) error {
+	path := filepath.Join(dir, LeaseFile)
 	if err := os.WriteFile(path+".new", fmt.Appendf(nil, "%s %d\n", processSpace(), os.Getpid()), 0o600); err != nil {
 		return err
 	}
@@ -32,14 +32,15 @@ func (s Store) Lease(id string) error {
 }
 
 // Renew shows that the launcher is alive. It works on a full disk.
-func (s Store) Renew(id string, now time.Time) {
-	_ = os.Chtimes(filepath.Join(s.Path(id), leaseFile), now, now)
+func Renew(dir string, now time.Time) {
+	_ = os.Chtimes(filepath.Join(dir, LeaseFile), now, now)
 }
 
-func (s Store) leaseLost(id string) (lost bool, seen time.Time) {
-	f, err := os.Open(filepath.Join(s.Path(id), leaseFile)) // opening makes NFS look again
+// Lost reports whether a job's launcher is dead, and when it was last seen.
+func Lost(dir string) (lost bool, seen time.Time) {
+	f, err := os.Open(filepath.Join(dir, LeaseFile)) // opening makes NFS look again
 	if err != nil {
-		if info, err := os.Stat(s.Path(id)); err == nil {
+		if info, err := os.Stat(dir); err == nil {
 			seen = info.ModTime()
 		}
 		return true, seen.UTC()
