@@ -47,8 +47,8 @@ func TestFactsMatchTheCode(t *testing.T) {
 			}
 		}
 	}
-	source := read(t, "allocator/errors.go", "launcher/record/status.go", "launcher/prepare.go")
-	for _, m := range regexp.MustCompile(`(?:Cause|State) = "(\w+)"|"(MPIYARN_\w+)`).FindAllStringSubmatch(source, -1) {
+	source := read(t, "allocator/errors.go", "launcher/record/status.go", "launcher/record/outcome.go", "launcher/ranks.go")
+	for _, m := range regexp.MustCompile(`(?:Cause|State) = "(\w+)"|"(MPIYARN_[A-Z_]+)`).FindAllStringSubmatch(source, -1) {
 		words = append(words, m[1]+m[2])
 	}
 	for _, word := range words {

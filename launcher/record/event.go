@@ -1,0 +1,39 @@
+package record
+
+import "time"
+
+// A Kind says what an Event means, and which of its fields are set.
+type Kind string
+
+// The kinds. A reader passes over one that it does not know.
+const (
+	Submitted Kind = "submitted" // Job; always first
+	Requested Kind = "requested" // Text is the whole request
+	Needs     Kind = "needs"     // Needed, Ranks, and Text for why it waits
+	Granted   Kind = "granted"   // Container, Host, Slots
+	Released  Kind = "released"  // the same, and Text
+	Changed   Kind = "state"     // State
+	Stepped   Kind = "step"      // Step, whole
+	Noted     Kind = "note"      // Text, for the user, about StepID if that is set
+	Decided   Kind = "detail"    // the same, for --verbose
+	Skipped   Kind = "skipped"   // Text lists the Keys of lines that succeeded in the job that this one resumes
+	Handle    Kind = "handle"    // Text lets the backend withdraw the job
+	Ended     Kind = "end"       // Outcome; only the first counts
+)
+
+// An Event is one line of a record.
+type Event struct {
+	Time      time.Time `json:"time"`
+	Kind      Kind      `json:"kind"`
+	Job       *Job      `json:"job,omitempty"`
+	Text      string    `json:"text,omitempty"`
+	Needed    int       `json:"needed,omitempty"`
+	Ranks     int       `json:"ranks,omitempty"`
+	Container string    `json:"container,omitempty"`
+	Host      string    `json:"host,omitempty"`
+	Slots     int       `json:"slots,omitempty"`
+	State     State     `json:"state,omitempty"`
+	StepID    int       `json:"step_id,omitempty"`
+	Step      *Step     `json:"step,omitempty"`
+	Outcome   *Outcome  `json:"outcome,omitempty"`
+}
