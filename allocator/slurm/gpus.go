@@ -3,7 +3,10 @@ package slurm
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
@@ -38,23 +41,51 @@ func parseGPUs(lines []string, id string) jobGPUs {
 		}
 		gpus.perNode = gpus.perNode || strings.Contains(f["TresPerNode"], "gpu")
 		hosts, _ := hostfile.Expand(f["Nodes"])
+		count := 0
 		for _, m := range gpuIndexes.FindAllStringSubmatch(f["GRES"], -1) {
 			indexes, _ := hostfile.Expand("[" + m[1] + "]")
-			for _, host := range hosts {
-				gpus.onHost[host] += len(indexes)
-			}
+			count += len(indexes)
+		}
+		for _, host := range hosts {
+			gpus.onHost[host] = count
 		}
 	}
 	return gpus
 }
 
-// toName returns how many GPUs a step on these hosts must name to get all that the job has there. Naming
-// none, it repeats the job's request: right if that was by node, and too few if it was by task.
-func (g jobGPUs) toName(hosts ...string) (n int) {
+// A step is one srun: its hosts, and the flag that gets it all of the job's GPUs there.
+type step struct {
+	hosts []string
+	flag  string
+}
+
+// steps shares hosts out among as few sruns as it can. A step that names no GPUs repeats
+// the job's request: right if that was by node, and too few if it was by task.
+func (g jobGPUs) steps(hosts []string) (steps []step) {
+	if g.perNode {
+		return []step{{hosts: hosts}}
+	}
+	groups := map[int][]string{}
 	for _, host := range hosts {
-		if !g.perNode {
-			n += g.onHost[host]
+		groups[g.onHost[host]] = append(groups[g.onHost[host]], host)
+	}
+	for _, gpus := range slices.Sorted(maps.Keys(groups)) {
+		poorer := 0
+		for _, others := range g.onHost {
+			if others < gpus {
+				poorer++
+			}
+		}
+		switch group := groups[gpus]; {
+		case gpus == 0:
+			steps = append(steps, step{hosts: group})
+		case len(group) > poorer:
+			steps = append(steps, step{group, fmt.Sprint("--gpus-per-node=", gpus)})
+		default: // Slurm 22.05 refuses that for no more nodes than the job has poorer ones
+			for _, host := range group {
+				steps = append(steps, step{[]string{host}, fmt.Sprint("--gpus=", gpus)})
+			}
 		}
 	}
-	return n
+	return steps
 }

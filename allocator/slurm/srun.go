@@ -19,27 +19,27 @@ const starter = `f=$1 id=$2 sum=$4; [ "$(head -c "$3" "$f" 2>&- | sha256sum)" = 
 	`[ -x "$f" ] || { exec 3<>"/dev/tcp/$5/$6" && printf 'GET %s HTTP/1.0\r\n\r\n' "$7" >&3 && ` +
 	`while read -r line && [ "$line" != $'\r' ]; do :; done <&3 && ` + binary.Install + ` <&3; exec 3<&-; }; }; exec "$f" agent slurm`
 
-// Launch runs one srun, or two if only some hosts have GPUs: a step with any must have one on each host.
-func (s *session) Launch(containers []allocator.Container) []allocator.Dial {
-	groups := map[bool][]int{}
-	for i, c := range containers {
-		has := s.gpus.toName(c.Host) > 0
-		groups[has] = append(groups[has], i)
+// Launch runs one srun, unless the hosts differ in their GPUs.
+func (s *session) Launch(containers []allocator.Container) (dials []allocator.Dial) {
+	var hosts []string
+	for _, c := range containers {
+		hosts = append(hosts, c.Host)
 	}
-	dials := make([]allocator.Dial, len(containers))
-	for _, group := range groups {
-		var hosts []string
-		failed, words := make(chan error, len(group)), &pipe.Words{}
-		for _, i := range group {
-			host := containers[i].Host
-			hosts, dials[i] = append(hosts, host), quoting(words, s.listener.Expect(host, host, failed))
+	byHost := map[string]allocator.Dial{}
+	for _, step := range s.gpus.steps(hosts) {
+		failed, words := make(chan error, len(step.hosts)), &pipe.Words{}
+		for _, host := range step.hosts {
+			byHost[host] = quoting(words, s.listener.Expect(host, host, failed))
 		}
 		go func() {
-			err := s.srun(hosts, words)
-			for range group {
+			err := s.srun(step, words)
+			for range step.hosts {
 				failed <- err
 			}
 		}()
+	}
+	for _, host := range hosts {
+		dials = append(dials, byHost[host])
 	}
 	return dials
 }
@@ -56,19 +56,19 @@ func quoting(words *pipe.Words, dial allocator.Dial) allocator.Dial {
 }
 
 // srun runs the agents, and returns why they are no more.
-func (s *session) srun(hosts []string, words *pipe.Words) error {
+func (s *session) srun(step step, words *pipe.Words) error {
 	sum, errSum := binary.Sum(s.job.Binary)
 	id, head, errID := binary.ID(s.job.Binary)
 	if err := cmp.Or(errSum, errID); err != nil {
 		return err
 	}
-	n := strconv.Itoa(len(hosts))
+	n := strconv.Itoa(len(step.hosts))
 	args := []string{
-		"--jobid=" + s.id, "--job-name=mpiyarn", "--nodes=" + n, "--ntasks=" + n, "--ntasks-per-node=1", "--nodelist=" + strings.Join(hosts, ","),
+		"--jobid=" + s.id, "--job-name=mpiyarn", "--nodes=" + n, "--ntasks=" + n, "--ntasks-per-node=1", "--nodelist=" + strings.Join(step.hosts, ","),
 		"--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--kill-on-bad-exit=0", "--no-kill", "--wait=0", "--chdir=/", "--input=all", "--export=ALL",
 	}
-	if gpus := s.gpus.toName(hosts...); gpus > 0 {
-		args = append(args, "--gpus="+strconv.Itoa(gpus))
+	if step.flag != "" {
+		args = append(args, step.flag)
 	}
 	args = append(args, "bash", "-pc", starter, "mpiyarn", s.job.Binary, id, fmt.Sprint(head), sum, s.listener.Host, strconv.Itoa(s.listener.Port), s.listener.Path)
 	cmd := command(context.Background(), "srun", args...)

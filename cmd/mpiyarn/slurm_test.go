@@ -73,6 +73,8 @@ func TestSlurmGPUs(t *testing.T) {
 	for _, job := range []string{own + " -n 5", "salloc -n 5 -m block --gpus-per-task 1 " + own} {
 		u.Shell(job+show).Prints("n1 0", "n1 1", "n1 2", "n1 3", "n2 0")
 	}
+	u.Shell(own+" -n 9"+show).Prints("n1 0", "n1 1", "n1 2", "n1 3", "n2 0", "n2 1", "n2 2", "n2 3", "n3 0")
+	u.Shell("salloc -n 2 -N 2 --gpus 8 mpiyarn run"+show).Prints("n1 0,1,2,3", "n2 0,1,2,3")
 	// With n1's first GPU taken, the job's hosts have different ones.
 	holder := u.Start("run", "-n", "1", "--require", "n1", "--gpus-per-rank", "1", "sh", "-c", "echo ready; exec sleep 999").Awaits(1, "^ready")
 	u.Shell("salloc -N 2 -w n1,n2 --gres gpu:2 srun -N 1 -n 1 mpiyarn run"+show).Prints("n1 1,2", "n2 0,1")
