@@ -42,7 +42,8 @@ func pingPong(where, on, flags string) comparison {
 }
 
 func comparisons() []comparison {
-	const gigabyte = `sh -c 'yes 0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ. | head -c 134217728' </dev/null | wc -c`
+	const eighth = "yes 0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ. | head -c 134217728"
+	const gigabyte = "sh -c '" + eighth + "' </dev/null | wc -c"
 	const input = "rm -f hpccoutf.txt; cp /usr/share/doc/hpcc/examples/_hpccinf.txt hpccinf.txt && "
 	const hpcc = ` hpcc && grep Success= hpccoutf.txt`
 	return []comparison{
@@ -66,6 +67,8 @@ func comparisons() []comparison {
 		}},
 		{"1 GiB of output", "1073741824", "1", "s", []side{
 			{"mpiyarn", ours + "--mpi none " + gigabyte}, {"MPICH's mpirun", mpich5 + "-hosts " + hosts + " " + gigabyte}, {"Open MPI 4's mpirun", openmpi4 + "-H " + hosts + " " + gigabyte},
+			{"ssh alone", "for host in n{1..4}; do ssh -n -c aes128-gcm@openssh.com $host '" + eighth + " & " + eighth + "; wait' & done | wc -c"},
+			{"mpiyarn, on Slurm", "mpiyarn run --progress none --backend slurm -n 8 --max-ranks-per-host 2 --mpi none " + gigabyte},
 		}},
 		{"hpcc on 2 hosts", "Success=1", "the same", "s", []side{
 			{"mpiyarn", input + yield + "mpiyarn run --hosts n1:2,n2:2" + hpcc}, {"Open MPI 4's mpirun", input + openmpi4 + "-H n1:2,n2:2" + hpcc},

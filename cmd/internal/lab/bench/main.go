@@ -73,6 +73,8 @@ func (c comparison) run(runs int) {
 		line := fmt.Sprintf("  %-28s %8.3f %s (%.3f to %.3f)", s.name, values[i][runs/2], c.unit, values[i][0], values[i][runs-1])
 		if i > 0 && !strings.HasPrefix(s.name, "mpiyarn") {
 			line += fmt.Sprintf("  ratio %.2f", values[0][runs/2]/values[i][runs/2])
+		} else if i > 0 {
+			line += fmt.Sprintf("  ratio %.2f to the first peer", values[i][runs/2]/values[1][runs/2])
 		}
 		fmt.Println(line)
 	}
