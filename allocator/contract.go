@@ -27,7 +27,7 @@ type Session interface {
 	// for as long as the job lives, and an error ends the job.
 	Exchange(ctx context.Context, plan Plan) (News, error)
 	// Launch starts an agent in each container, and returns a way to reach each.
-	// It does not block, and may run beside Exchange.
+	// It does not block, and may run beside Exchange. Call all the Dials at once: one may wait for another.
 	Launch(containers []Container) []Dial
 	// Close gives back all that the job holds or has asked for. It follows the last Exchange.
 	Close(ctx context.Context, outcome Outcome) error

@@ -27,10 +27,6 @@ func (s *session) submit(ctx context.Context) error {
 		return err
 	}
 	req := s.job.Request
-	launch, err := s.launchContext(masterID)
-	if err != nil {
-		return err
-	}
 	submission := &pb.ApplicationSubmissionContext{
 		ApplicationId: app.GetApplicationId(), ApplicationName: &req.Name, ApplicationType: new("MPI"), Queue: new(cmp.Or(req.Queue, "default")),
 		MaxAppAttempts: new(int32(1)), UnmanagedAm: new(true), AmContainerSpec: &pb.ContainerLaunchContext{},
@@ -42,6 +38,10 @@ func (s *session) submit(ctx context.Context) error {
 		submission.NodeLabelExpression = &req.NodeLabel
 	}
 	if s.config.Kerberos() {
+		launch, err := s.launchContext(masterID)
+		if err != nil {
+			return err
+		}
 		extra := req.Shapes[0].Size.MemoryMiB - int64(req.RanksPerContainer)*req.Shapes[0].PerRank.MemoryMiB
 		submission.UnmanagedAm, submission.AmContainerSpec = new(false), launch
 		submission.Resource = resource(allocator.Resources{MemoryMiB: max(masterMiB, min(extra, 1024)), CPUs: 1})
@@ -50,7 +50,7 @@ func (s *session) submit(ctx context.Context) error {
 	}
 	s.app = app.GetApplicationId()
 	s.job.Remember(applicationName(s.app))
-	err = s.call(ctx, "submitApplication", &pb.SubmitApplicationRequest{ApplicationSubmissionContext: submission}, &pb.Empty{})
+	err := s.call(ctx, "submitApplication", &pb.SubmitApplicationRequest{ApplicationSubmissionContext: submission}, &pb.Empty{})
 	if _, thrown := errors.AsType[*rpc.Exception](err); thrown {
 		return refused(err.Error())
 	}

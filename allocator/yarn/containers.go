@@ -2,8 +2,10 @@ package yarn
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 
@@ -20,10 +22,10 @@ const keysAlias = "mpiyarn.keys"
 // command is the same for every container, because YARN puts it between double
 // quotes, escapes nothing and logs it. Nothing checks a file that a node has
 // fetched, so the first container there does, and marks it for the others.
-const command = `exec >/dev/null 2><LOG_DIR>/stderr 9<mpiyarn; flock 9; mark=\$(readlink -f mpiyarn).checked; ` +
+const command = `exec >/dev/null 2><LOG_DIR>/stderr; mark=\$(readlink -f mpiyarn).checked; ` +
 	`test -e \$mark || echo $MPIYARN_SHA256 mpiyarn | sha256sum --check --status || ` +
 	`{ echo mpiyarn: the agent was damaged on its way to this node >&2; exit 125; }; ` +
-	`true 2>&- >\$mark; exec ./mpiyarn agent yarn 9<&-`
+	`true 2>&- >\$mark; exec ./mpiyarn agent yarn`
 
 // launchContext describes an agent. Its id is "" for the container's own.
 func (s *session) launchContext(id string) (*pb.ContainerLaunchContext, error) {
@@ -41,26 +43,56 @@ func (s *session) launchContext(id string) (*pb.ContainerLaunchContext, error) {
 	return launch, err
 }
 
-// Launch makes one call to each node.
+// Launch starts a node's first container alone, and the others in one call once its agent
+// is there. Any that came while the node lacks our binary would get a localizer of its own, often a whole JVM.
 func (s *session) Launch(containers []allocator.Container) (dials []allocator.Dial) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	byNode, failures := map[string][]*pb.Container{}, map[string]chan error{}
+	later, failures := map[string][]string{}, map[string]chan error{}
 	for _, c := range containers {
 		failures[c.ID] = make(chan error, 1)
-		dials = append(dials, s.listener.Expect(c.ID, c.Host, failures[c.ID]))
-		if granted := s.containers[c.ID]; granted != nil {
-			node := nodeAddress(granted.GetNodeId())
-			byNode[node] = append(byNode[node], granted)
-		}
 	}
-	for node, granted := range byNode {
-		go s.startOn(node, s.nodeTokens[node], granted, failures)
+	for _, c := range containers {
+		dial, node := s.listener.Expect(c.ID, c.Host, failures[c.ID]), nodeAddress(s.containers[c.ID].GetNodeId())
+		if s.tried[node] != nil {
+			dials, later[node] = append(dials, dial), append(later[node], c.ID)
+			continue
+		}
+		tried := make(chan struct{})
+		s.tried[node] = tried
+		go s.startOn(node, []string{c.ID}, failures)
+		dials = append(dials, func(ctx context.Context) (io.ReadWriteCloser, error) {
+			defer close(tried)
+			return dial(ctx)
+		})
+	}
+	for node, ids := range later {
+		tried := s.tried[node]
+		go func() {
+			<-tried
+			s.startOn(node, ids, failures)
+		}()
 	}
 	return dials
 }
 
-func (s *session) startOn(node string, token *pb.Token, granted []*pb.Container, failures map[string]chan error) {
+// held returns the node's token, and those of the containers that have not ended.
+func (s *session) held(node string, ids []string) (token *pb.Token, granted []*pb.Container) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, id := range ids {
+		if c := s.containers[id]; c != nil {
+			granted = append(granted, c)
+		}
+	}
+	return s.nodeTokens[node], granted
+}
+
+func (s *session) startOn(node string, ids []string, failures map[string]chan error) {
+	token, granted := s.held(node, ids)
+	if len(granted) == 0 {
+		return
+	}
 	var request pb.StartContainersRequest
 	var reply pb.StartContainersResponse
 	launch, err := s.launchContext("")

@@ -49,12 +49,13 @@ type session struct {
 	mu         sync.Mutex
 	containers map[string]*pb.Container
 	nodeTokens map[string]*pb.Token
+	tried      map[string]chan struct{} // by node; closed once its first agent has come, or failed to
 }
 
 func newSession(b *backend, job allocator.Job, listener *dialback.Listener) *session {
 	s := &session{
 		backend: b, job: job, listener: listener, unsent: &pb.AllocateRequest{}, stirred: time.Now(), surveyed: time.Now(),
-		containers: map[string]*pb.Container{}, nodeTokens: map[string]*pb.Token{},
+		containers: map[string]*pb.Container{}, nodeTokens: map[string]*pb.Token{}, tried: map[string]chan struct{}{},
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.scheduler = &rpc.Service{

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/allocator/internal/binary"
 	"github.com/mpiyarn/mpiyarn/allocator/internal/dialback"
 	"github.com/mpiyarn/mpiyarn/allocator/yarn/internal/kerberos"
 	"github.com/mpiyarn/mpiyarn/allocator/yarn/internal/pb"
@@ -110,6 +111,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 
 // Open submits the application.
 func (b *backend) Open(ctx context.Context, job allocator.Job) (allocator.Session, error) {
+	go binary.Sum(job.Binary) //nolint:errcheck // only a head start
 	listener, err := dialback.Listen(job, dialback.Options{Address: b.options.Address, Ports: b.options.Ports}, hostOf(b.client.Active()))
 	if err != nil {
 		return nil, err
