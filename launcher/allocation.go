@@ -5,6 +5,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -69,6 +70,7 @@ func (j *job) openSession(backend allocator.Backend) (req allocator.Request, ter
 	if err != nil {
 		return req, terms, nil, err
 	}
+	debug.SetGCPercent(heapGrowth(req))
 	j.add(nil, record.Event{Kind: record.Requested, Text: req.String()})
 	for _, note := range notes {
 		j.note(nil, "%s", note)
@@ -89,6 +91,13 @@ func (j *job) openSession(backend allocator.Backend) (req allocator.Request, ter
 		},
 	})
 	return req, terms, session, err
+}
+
+// heapGrowth is in percent. A small job's heap is mostly output passing through,
+// which is not worth collecting often; a large one's must fit on a login node.
+func heapGrowth(req allocator.Request) int {
+	_, ranks := req.Ranks()
+	return min(max(25_000/max(req.Containers(ranks), 1), 50), 400)
 }
 
 // awaitOthers waits for the jobs of --after to succeed.

@@ -15,6 +15,7 @@ const (
 	// outputBudget is shared out as the agents' windows. With the loans, it is
 	// all the output that the launcher holds for a launch, however slow the reader.
 	outputBudget = 16 << 20
+	rankBudget   = 512 << 10 // a sweep has many small launches
 	maxLoans     = 128
 	maxOpenLogs  = 256
 	// mpirunRank owns mpirun's own words in a stream.
@@ -44,7 +45,7 @@ type piece struct {
 
 func newOutput(l *launch) *output {
 	return &output{
-		launch: l, window: min(max(outputBudget/len(l.members), 2<<10), 4<<20), pieces: mailbox.New[piece](),
+		launch: l, window: max(min(outputBudget, rankBudget*len(l.seats))/len(l.members), 2<<10), pieces: mailbox.New[piece](),
 		loans: make(chan struct{}, maxLoans), done: make(chan struct{}), mergers: map[string]*lines.Merger{}, logs: map[string]*os.File{},
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime/debug"
 	"slices"
 	"syscall"
 	"time"
@@ -50,7 +49,6 @@ func Main(open Opener) (int, error) {
 	if role == proc.Sweeper {
 		return 0, sweep(spec, open, number)
 	}
-	debug.SetGCPercent(heapGrowth(spec.Request))
 	clientFile := os.NewFile(clientFD, "client")
 	conn, err := net.FileConn(clientFile)
 	if err != nil {
@@ -64,13 +62,6 @@ func Main(open Opener) (int, error) {
 		return sweepStatus, nil
 	}
 	return 0, nil
-}
-
-// heapGrowth is in percent. A small job's heap is mostly output passing through,
-// which is not worth collecting often; a large one's must fit on a login node.
-func heapGrowth(req allocator.Request) int {
-	_, ranks := req.Ranks()
-	return min(max(50_000/max(req.Containers(ranks), 1), 50), 400)
 }
 
 // sweep cleans up after a launcher. If it died, its agents have seen it go and end by themselves.

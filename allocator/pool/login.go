@@ -36,6 +36,9 @@ type login struct {
 // logins bounds the logins under way, each of which starts an `ssh -G`.
 var logins = make(chan struct{}, 128)
 
+// maxDoubts is few, since a site may ban a host whose logins keep being refused.
+const maxDoubts = 2
+
 // logIn tries again, after a random pause, while the server drops it for being busy.
 func logIn(ctx context.Context, h hostfile.Host, limit time.Duration) (l *login, err error) {
 	select {
@@ -47,8 +50,10 @@ func logIn(ctx context.Context, h hostfile.Host, limit time.Duration) (l *login,
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	s, err := settingsFor(ctx, h)
-	for pause := 50 * time.Millisecond; s != nil; pause = min(2*pause, 2*time.Second) {
-		if l, err = logInOnce(ctx, h, s); !errors.Is(err, errDropped) || ctx.Err() != nil {
+	for pause, doubts := 50*time.Millisecond, 0; s != nil; pause = min(2*pause, 2*time.Second) {
+		if l, err = logInOnce(ctx, h, s); errors.Is(err, errClosed) && doubts < maxDoubts {
+			doubts, pause = doubts+1, max(pause, time.Second/2)
+		} else if !errors.Is(err, errDropped) || ctx.Err() != nil {
 			break
 		}
 		select {
@@ -69,16 +74,24 @@ func logIn(ctx context.Context, h hostfile.Host, limit time.Duration) (l *login,
 // hangUp matches how OpenSSH 7 to 10 say that the server closed the connection.
 var hangUp = regexp.MustCompile(`\w+_exchange_identification: (read: )?Connection (closed|reset) by (remote host|peer)|Connection (closed|reset) by \S+ port \d+`)
 
-// dropped tells a busy server by ssh's words. A proxy that fails for good ends
-// with the same ones, but has something else to say first.
-func dropped(words string, proxied bool) bool {
-	rest := hangUp.ReplaceAllString(words, "")
-	return rest != words && (strings.TrimSpace(rest) == "" || !proxied && strings.Contains(words, "_exchange_identification: "))
+// whyClosed reads ssh's words. Only a close before the greeting is surely a busy server's; a
+// refusal by PAM looks like any other, as does a proxy's failure for the connection that it carries.
+func whyClosed(words string, proxied bool) error {
+	rest, early := hangUp.ReplaceAllString(words, ""), strings.Count(words, "_exchange_identification: ")
+	switch {
+	case rest == words:
+	case early > 1 || early == 1 && !proxied:
+		return errDropped
+	case strings.TrimSpace(rest) == "":
+		return errClosed
+	}
+	return nil
 }
 
 func logInOnce(ctx context.Context, h hostfile.Host, s settings) (*login, error) {
 	sh, err := ownSSH(ctx, s, script)
-	if errors.Is(err, errUnsure) {
+	greeted := errors.Is(err, errTurnedDown)
+	if greeted || errors.Is(err, errUnsure) {
 		sh, err = systemSSH(h, s, script)
 	}
 	if err != nil {
@@ -103,8 +116,8 @@ func logInOnce(ctx context.Context, h hostfile.Host, s settings) (*login, error)
 		return l, nil
 	}
 	err = l.failure()
-	if dropped(err.Error(), s.one("proxyjump")+s.one("proxycommand") != "") {
-		err = fmt.Errorf("%w: %w", errDropped, err)
+	if why := whyClosed(err.Error(), s.one("proxyjump")+s.one("proxycommand") != ""); why != nil && (!greeted || errors.Is(why, errDropped)) {
+		err = fmt.Errorf("%w: %w", why, err)
 	}
 	return nil, err
 }

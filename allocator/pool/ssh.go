@@ -27,6 +27,10 @@ type shell struct {
 var (
 	// errUnsure means that our own client should leave this login to the system's.
 	errUnsure = errors.New("not a plain login")
+	// errTurnedDown means the same, after the server has answered.
+	errTurnedDown = errors.New("our own login failed")
+	// errClosed may be a busy server, or one that refuses us.
+	errClosed = errors.New("the server closed the connection")
 	// errDropped is what a busy sshd does beyond MaxStartups.
 	errDropped = errors.New("the server dropped the connection before the login")
 )
@@ -71,7 +75,7 @@ func ownSSH(ctx context.Context, s settings, command string) (sh shell, err erro
 	if _, mismatch := errors.AsType[*ssh.AlgorithmNegotiationError](err); err != nil && !greeted && !mismatch {
 		return sh, errDropped
 	} else if err != nil {
-		return sh, errUnsure
+		return sh, errTurnedDown
 	}
 	if sh, err = startSession(ssh.NewClient(c, channels, requests), command); err != nil {
 		c.Close()

@@ -19,14 +19,31 @@ type jobGPUs struct {
 	perNode bool // the job asked for them by node, as with --gres
 }
 
-// countGPUs asks Slurm for a job's GPUs, and notes them in its hosts.
-func countGPUs(ctx context.Context, id string, hosts []allocator.Host) jobGPUs {
-	lines, _ := ask(ctx, "scontrol", "--all", "--details", "show", "job", id)
+// countGPUs asks Slurm for a job's GPUs, and notes them in its hosts. A request for none can do without an answer.
+func countGPUs(ctx context.Context, req allocator.Request, id string, hosts []allocator.Host) (jobGPUs, error) {
+	lines, err := ask(ctx, "scontrol", "--all", "--details", "show", "job", id)
+	if err != nil && largest(req).GPUs > 0 {
+		return jobGPUs{}, err
+	}
 	gpus := parseGPUs(lines, id)
 	for i, h := range hosts {
 		hosts[i].Capacity.GPUs = gpus.onHost[h.Name]
 	}
-	return gpus
+	return gpus, nil
+}
+
+// fitGPUs corrects the hosts' tasks, which salloc counts by CPUs alone. GPUs say
+// exactly where the tasks are, unless the job was given whole nodes with more.
+func fitGPUs(hosts []allocator.Host, perTask int) {
+	tasks, gpus := 0, 0
+	for _, h := range hosts {
+		tasks, gpus = tasks+h.Slots, gpus+h.Capacity.GPUs
+	}
+	for i, h := range hosts {
+		if perTask > 0 && gpus > 0 && (gpus == tasks*perTask || h.Capacity.GPUs < h.Slots*perTask) {
+			hosts[i].Slots = h.Capacity.GPUs / perTask
+		}
+	}
 }
 
 var gpuIndexes = regexp.MustCompile(`(?:^|,)gpu[^(,]*\(IDX:([\d,-]+)\)`)

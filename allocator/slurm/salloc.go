@@ -10,22 +10,22 @@ import (
 	"time"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/hostfile"
 )
 
 // holder is salloc's command. It holds the allocation until its input ends, as that does when we die.
 const holder = `echo "$SLURM_JOB_ID $SLURM_JOB_NODELIST $SLURM_TASKS_PER_NODE"; read -r _ || :`
 
-func (s *session) sallocArgs() []string {
+func (s *session) sallocArgs(ctx context.Context) []string {
 	req := s.job.Request
 	size := allocator.Resources{}.Plus(req.RanksPerContainer, largest(req))
 	least, most := req.Ranks()
-	free := len(req.Place(slices.Clone(s.hosts), req.Shapes[0].Size, req.Containers(most), nil, false))
 	tasks := 0 // one for each container
 	for _, shape := range req.Shapes {
 		tasks += req.Containers(shape.Min)
 	}
 	if least < most {
-		tasks = max(tasks, free)
+		tasks = max(tasks, len(req.Place(s.likelyHosts(ctx), req.Shapes[0].Size, req.Containers(most), nil, false)))
 	}
 	var excluded []string
 	if s.hosts == nil { // they are private
@@ -52,6 +52,22 @@ func (s *session) sallocArgs() []string {
 		}
 	}
 	return slices.Concat(args, s.options.Args, []string{"/bin/sh", "-c", holder})
+}
+
+// likelyHosts are those by whose idle slots a range is sized: the default partition's, unless the job names another.
+func (s *session) likelyHosts(ctx context.Context) []allocator.Host {
+	hosts := slices.Clone(s.hosts)
+	if partitionOf(s.job.Request) != "" {
+		return hosts
+	}
+	lines, _ := ask(ctx, "sinfo", "--noheader", "--summarize", "--format=%P %N")
+	for _, line := range lines {
+		if _, list, isDefault := strings.Cut(line, "* "); isDefault {
+			names, _ := hostfile.Expand(list)
+			hosts = slices.DeleteFunc(hosts, func(h allocator.Host) bool { return !slices.Contains(names, h.Name) })
+		}
+	}
+	return hosts
 }
 
 var jobNumber = regexp.MustCompile(`job allocation (\d+)`)
@@ -87,12 +103,12 @@ func (s *session) moveIn(ctx context.Context, id, nodes, tasks string) error {
 	if err != nil {
 		return err
 	}
-	s.gpus = countGPUs(ctx, id, hosts)
 	req := s.job.Request
-	for i, h := range hosts {
-		if each := largest(req).GPUs * req.RanksPerContainer; each > 0 && h.Capacity.GPUs > 0 { // those tasks are counted by CPUs alone
-			hosts[i].Slots = h.Capacity.GPUs / each
-		}
+	if s.gpus, err = countGPUs(ctx, req, id, hosts); err != nil {
+		return err
+	}
+	fitGPUs(hosts, largest(req).GPUs*req.RanksPerContainer)
+	for i := range hosts {
 		hosts[i].Slots *= req.RanksPerContainer
 	}
 	return s.settle(id, hosts)

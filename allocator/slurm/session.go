@@ -55,7 +55,7 @@ func (b *backend) Open(ctx context.Context, job allocator.Job) (_ allocator.Sess
 	}
 	s.handle, s.granted = "mpiyarn-"+rand.Text(), make(chan string, 1)
 	job.Remember(s.handle)
-	if s.salloc, err = pipe.Start(command(context.WithoutCancel(ctx), "salloc", s.sallocArgs()...), &pipe.Words{}); err != nil {
+	if s.salloc, err = pipe.Start(command(context.WithoutCancel(ctx), "salloc", s.sallocArgs(ctx)...), &pipe.Words{}); err != nil {
 		return nil, err
 	}
 	go func() {

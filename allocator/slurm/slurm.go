@@ -69,7 +69,7 @@ func (b *backend) Terms(ctx context.Context, req allocator.Request) (terms alloc
 	terms = allocator.Terms{Polices: true, Fixed: Inside()}
 	if Inside() {
 		if b.hosts, err = allocatedHosts(os.Getenv, largest(req).CPUs); err == nil {
-			b.gpus = countGPUs(ctx, os.Getenv("SLURM_JOB_ID"), b.hosts)
+			b.gpus, err = countGPUs(ctx, req, os.Getenv("SLURM_JOB_ID"), b.hosts)
 		}
 		terms.Hosts = b.hosts
 		return terms, err
@@ -81,26 +81,15 @@ func (b *backend) Terms(ctx context.Context, req allocator.Request) (terms alloc
 	if len(req.Prefer) > 0 {
 		terms.Notes = []string{"Slurm chooses the hosts itself, so --prefer has no effect"}
 	}
-	b.hosts, err = b.nodes(ctx, partitionOf(ctx, req))
+	b.hosts, err = b.nodes(ctx, partitionOf(req))
 	if terms.Hosts = b.hosts; errors.Is(err, errPrivate) && len(req.Require) == 0 {
 		terms.Unbounded, err = true, nil // salloc will say if the job is too large
 	}
 	return terms, err
 }
 
-// partitionOf returns the partitions that salloc would use, or "" for any. Sites may move a job,
-// so the default one is assumed only for a range, which is sized by what is idle there.
-func partitionOf(ctx context.Context, req allocator.Request) string {
-	named := cmp.Or(req.Queue, os.Getenv("SALLOC_PARTITION"))
-	if least, most := req.Ranks(); named == "" && least < most {
-		names, _ := ask(ctx, "sinfo", "--noheader", "--summarize", "--format=%P")
-		for _, name := range names {
-			if name, isDefault := strings.CutSuffix(name, "*"); isDefault {
-				return name
-			}
-		}
-	}
-	return named
+func partitionOf(req allocator.Request) string {
+	return cmp.Or(req.Queue, os.Getenv("SALLOC_PARTITION"))
 }
 
 var errPrivate = allocator.Errorf(allocator.Refused, "Slurm does not show its nodes to users here (PrivateData)").

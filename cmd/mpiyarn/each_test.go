@@ -60,7 +60,7 @@ func TestSweepOutlivesALostHost(t *testing.T) {
 			lab.On(t, "login", update+"DOWN Reason=test")
 			// Slurm kills the agent with its keeper, so the next one there removes their folders.
 			defer func() {
-				u.Run("run", "-n", "1", "--require", "n2", "--mpi=none", "sh", "-c", "until [ $(ls /tmp | grep -c ^mpiyarn-) = 1 ]; do sleep 0.1; done").Exits(0)
+				u.Run("run", "-n", "1", "--require", "n2", "--mpi=none", "sh", "-c", "until [ $(ls /tmp /dev/shm | grep -c ^mpiyarn-) = 2 ]; do sleep 0.1; done").Exits(0)
 			}()
 			defer lab.On(t, "login", update+"RESUME || : it is back by itself")
 		} else {

@@ -75,6 +75,7 @@ func TestSlurmGPUs(t *testing.T) {
 	}
 	u.Shell(own+" -n 9"+show).Prints("n1 0", "n1 1", "n1 2", "n1 3", "n2 0", "n2 1", "n2 2", "n2 3", "n3 0")
 	u.Shell("salloc -n 2 -N 2 --gpus 8 mpiyarn run"+show).Prints("n1 0,1,2,3", "n2 0,1,2,3")
+	u.Shell(own+" -n 4 -c 8 --slurm-arg --exclusive hostname").Prints("n1", "n1", "n2", "n2")
 	// With n1's first GPU taken, the job's hosts have different ones.
 	holder := u.Start("run", "-n", "1", "--require", "n1", "--gpus-per-rank", "1", "sh", "-c", "echo ready; exec sleep 999").Awaits(1, "^ready")
 	u.Shell("salloc -N 2 -w n1,n2 --gres gpu:2 srun -N 1 -n 1 mpiyarn run"+show).Prints("n1 1,2", "n2 0,1")
@@ -93,6 +94,7 @@ func TestSlurmPartitionsAndPrivacy(t *testing.T) {
 	u := lab.NewUser(t, "slurm", "PartitionName=veiled Nodes=n4 Hidden=YES", "PartitionName=half Nodes=n[1-2] Default=YES").With("MPIYARN_MPI=none")
 	u.Run("run", "-n", "1", "--queue", "veiled", "hostname").Prints("n4")
 	u.Run("run", "-n", "1-999", "true").Exits(0, "starting with 32 of up to 999 ranks")
+	u.Run("run", "-n", "1-2", "--require", "n3", "--slurm-arg", "--partition=all", "hostname").Prints("n3")
 	u = lab.NewUser(t, "slurm", "PrivateData=nodes").With("MPIYARN_MPI=none")
 	u.Run("run", "-n", "1", "--exclude", "n[1-3]", "hostname").Prints("n4")
 	u.Run("run", "-n", "1", "--require", "n1", "true").Exits(125, "PrivateData", "--slurm-arg")

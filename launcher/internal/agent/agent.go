@@ -104,8 +104,9 @@ func (a *agent) sweep() {
 	a.parent.Close()
 	removeSegments()
 	a.mu.Lock() // for good: no folder may be made after this
-	removeAll(a.dir)
-	removeAll(a.shm)
+	for _, dir := range a.folders() {
+		removeClaimed(dir)
+	}
 }
 
 func (a *agent) serve(arrive func() (allocator.Arrival, error), openStore stage.OpenStore, link *atomic.Pointer[wire.Link]) error {

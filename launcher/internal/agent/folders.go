@@ -8,12 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// claimFile is in each agent's folder. It names the host's boot, and is locked for as long as the agent lives.
+// claimFile is in each of an agent's folders. It names the host's boot, and is locked for as long as the agent lives.
 const claimFile = "claim"
 
 var plainPath = regexp.MustCompile(`^/[\w./-]*$`)
@@ -41,34 +42,46 @@ func bootID() string {
 	return string(id)
 }
 
+// folders returns the agent's two, which may be one.
+func (a *agent) folders() []string { return slices.Compact([]string{a.dir, a.shm}) }
+
 func (a *agent) makeFolders() error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if err := os.Mkdir(a.dir, 0o700); err != nil {
-		return err
+	for _, dir := range a.folders() {
+		if err := os.Mkdir(dir, 0o700); err != nil {
+			return err
+		}
+		// The descriptor is never closed.
+		if fd, err := unix.Open(filepath.Join(dir, claimFile), unix.O_CREAT|unix.O_WRONLY|unix.O_CLOEXEC, 0o600); err == nil && unix.Flock(fd, unix.LOCK_EX) == nil {
+			_, _ = unix.Write(fd, []byte(bootID()))
+		}
 	}
-	// The descriptor is never closed.
-	if fd, err := unix.Open(filepath.Join(a.dir, claimFile), unix.O_CREAT|unix.O_WRONLY|unix.O_CLOEXEC, 0o600); err == nil && unix.Flock(fd, unix.LOCK_EX) == nil {
-		_, _ = unix.Write(fd, []byte(bootID()))
-	}
-	if a.shm == a.dir {
-		return nil
-	}
-	return os.Mkdir(a.shm, 0o700)
+	return nil
 }
 
 // removeAbandoned removes the folders of this user's agents that were killed together
 // with their keepers, as Slurm does it. Those of another host, on a shared disk, stay.
 func (a *agent) removeAbandoned() {
-	dirs, _ := filepath.Glob(filepath.Join(filepath.Dir(a.dir), "mpiyarn-????????????"))
-	for _, dir := range dirs {
-		if isOurs(dir) && isAbandoned(dir) {
-			if shm := filepath.Join(filepath.Dir(a.shm), filepath.Base(dir)); isOurs(shm) {
-				removeAll(shm)
+	for _, own := range a.folders() {
+		dirs, _ := filepath.Glob(filepath.Join(filepath.Dir(own), "mpiyarn-????????????"))
+		for _, dir := range dirs {
+			if isOurs(dir) && isAbandoned(dir) {
+				removeClaimed(dir)
 			}
-			removeAll(dir)
 		}
 	}
+}
+
+// removeClaimed leaves the claim for last, so that another agent can finish if this one is cut short.
+func removeClaimed(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.Name() != claimFile {
+			removeAll(filepath.Join(dir, entry.Name()))
+		}
+	}
+	removeAll(dir)
 }
 
 // isOurs reports whether the path itself, and not what a link leads to, belongs to this user.

@@ -86,6 +86,7 @@ func (p profile) config() *config.Config {
 		case key[0] == "realms" && key[2] == "kdc":
 			realm := config.Realm{Realm: key[1]}
 			for _, kdc := range p[key] {
+				kdc = append(strings.Fields(kdc), "")[0] // a comment may follow
 				if _, _, err := net.SplitHostPort(kdc); err != nil {
 					kdc = net.JoinHostPort(strings.Trim(kdc, "[]"), "88")
 				}

@@ -20,7 +20,7 @@ const siteFile = `includedir DIR
 [realms]
   # CLUSTER = {
   CAMPUS = {
-    kdc = one
+    kdc = one  # the first
     auth_to_local_names = {
       kdc = somebody
     }
