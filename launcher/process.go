@@ -35,9 +35,9 @@ type Opener func(config []byte) (allocator.Backend, func() (Store, error), error
 
 // Main is the launcher process and its keeper. It returns the exit status.
 func Main(open Opener) (int, error) {
-	role, number, _ := proc.TakeRole()
-	if role == "" {
-		return 1, proc.Keep("")
+	role, err := proc.TakeRole()
+	if err != nil {
+		return 1, err
 	}
 	syscall.CloseOnExec(specFD)
 	syscall.CloseOnExec(clientFD)
@@ -46,8 +46,8 @@ func Main(open Opener) (int, error) {
 		return 1, fmt.Errorf("this command is for mpiyarn's own use: %w", err)
 	}
 	signals := proc.Unignore()
-	if role == proc.Sweeper {
-		return 0, sweep(spec, open, number)
+	if role.Sweeper {
+		return 0, sweep(spec, open, role.Status)
 	}
 	clientFile := os.NewFile(clientFD, "client")
 	conn, err := net.FileConn(clientFile)

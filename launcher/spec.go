@@ -1,6 +1,9 @@
 // Package launcher runs jobs. A job is one detached process that holds an
 // allocation, runs steps in it through agents, and writes the record. Commands
 // start it with Start, or join it with Attach, and are its clients.
+//
+// A program that imports it gives up two command lines: `PROGRAM launcher ID`
+// must call Main, and `PROGRAM agent BACKEND` must call Agent.
 package launcher
 
 import (

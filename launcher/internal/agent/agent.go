@@ -45,10 +45,9 @@ type agent struct {
 
 // Main runs an agent under a keeper. Arrive reaches the launcher.
 func Main(arrive func() (allocator.Arrival, error), openStore stage.OpenStore) error {
-	role, keeper, note := proc.TakeRole()
-	if role == "" {
-		os.Setenv("GOMAXPROCS", "1") // the host's cores are the ranks', and each would cost us memory
-		return proc.Keep(chooseFolders())
+	role, err := proc.TakeRole()
+	if err != nil {
+		return err
 	}
 	signals := proc.Unignore()
 	parent, err := proc.NewParent()
@@ -56,8 +55,8 @@ func Main(arrive func() (allocator.Arrival, error), openStore stage.OpenStore) e
 		return err
 	}
 	a := &agent{parent: parent, hostEnv: environ.OfHost(os.Environ()), steps: map[int]*step{}, caches: map[string]map[string]any{}}
-	a.dir, a.shm, _ = strings.Cut(note, " ")
-	if role == proc.Sweeper {
+	a.dir, a.shm = chooseFolders(role.Token)
+	if role.Sweeper {
 		// The launcher must see the agent go before it sees any rank die.
 		os.Stdin.Close()
 		os.Stdout.Close()
@@ -73,7 +72,7 @@ func Main(arrive func() (allocator.Arrival, error), openStore stage.OpenStore) e
 	if patience, err := time.ParseDuration(os.Getenv(allocator.PatienceVariable)); err == nil {
 		unmet = time.After(patience)
 	}
-	for gone := proc.KeeperGone(keeper); ; {
+	for gone := role.KeeperGone(); ; {
 		select {
 		case sig := <-signals:
 			if l := link.Load(); l != nil && sig == syscall.SIGTERM {

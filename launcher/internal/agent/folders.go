@@ -1,15 +1,12 @@
 package agent
 
 import (
-	"crypto/rand"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,8 +18,8 @@ var plainPath = regexp.MustCompile(`^/[\w./-]*$`)
 
 // chooseFolders names the agent's two folders. They must have short, plain
 // names, since the MPIs put sockets in them and pass them through shells.
-func chooseFolders() string {
-	name := fmt.Sprintf("mpiyarn-%.12s", strings.ToLower(rand.Text()))
+func chooseFolders(token string) (dir, shm string) {
+	name := "mpiyarn-" + token
 	pick := func(bases ...string) string {
 		for _, base := range bases {
 			var stat unix.Statfs_t
@@ -34,7 +31,7 @@ func chooseFolders() string {
 		return filepath.Join("/tmp", name)
 	}
 	bases := []string{os.Getenv("TMPDIR"), "/tmp", "/var/tmp"}
-	return pick(bases...) + " " + pick(append([]string{"/dev/shm"}, bases...)...)
+	return pick(bases...), pick(append([]string{"/dev/shm"}, bases...)...)
 }
 
 func bootID() string {

@@ -31,10 +31,7 @@ type Child struct {
 	parent *Parent
 }
 
-// Adopt makes this process the parent of its descendants' orphans.
-func Adopt() error { return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
-
-// NewParent starts reaping.
+// NewParent starts reaping, and makes this process the parent of its descendants' orphans.
 func NewParent() (*Parent, error) {
 	p := &Parent{children: map[int]*Child{}}
 	ended := make(chan os.Signal, 1)
@@ -46,7 +43,7 @@ func NewParent() (*Parent, error) {
 			p.mu.Unlock()
 		}
 	}()
-	return p, Adopt()
+	return p, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 }
 
 // reap reports whether any child is left.

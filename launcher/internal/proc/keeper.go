@@ -1,48 +1,32 @@
 package proc
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 	"time"
+
+	"github.com/mpiyarn/mpiyarn/launcher/internal/keeper"
 )
 
-// A Role is a process's part in a pair that cleans up after each other.
-type Role string
+// A Role is a process's part in a pair that cleans up after each other. See package keeper.
+type Role struct {
+	Sweeper bool
+	Token   string // random, and the same for both
+	Keeper  int    // its process id, which the sweeper has taken over
+	Status  int    // the worker's, for the sweeper
+}
 
-// A process begins with no role and calls Keep. That runs it again as the Worker
-// and, should the worker fail, once more as the Sweeper.
-const (
-	Worker  Role = "worker"
-	Sweeper Role = "sweeper"
-)
-
-const roleVariable = "MPIYARN_KEEPER"
-
-// The keeper waits as sh, because a Go process maps over a gigabyte and YARN
-// may count that. Being a subreaper survives both execs, so the sweeper is the
-// parent of all that the worker left. The last command is there so that sh
-// cannot exec the worker in its own place.
-const keeperScript = `trap : HUP INT TERM USR1 USR2
-MPIYARN_KEEPER="worker $$ $MPIYARN_KEEPER" "$0" "$@" && exit
-export MPIYARN_KEEPER="sweeper $? $MPIYARN_KEEPER"
-exec "$0" "$@"`
-
-// Keep turns this process into the keeper of a new one with the same arguments
-// and open files. Both later roles are given the note.
-func Keep(note string) error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
+// TakeRole returns this process's role, and keeps it from its children.
+func TakeRole() (r Role, err error) {
+	var name string
+	if n, _ := fmt.Sscan(os.Getenv(keeper.RoleVariable), &name, &r.Token, &r.Keeper, &r.Status); n < 3 {
+		return r, fmt.Errorf("start a keeper, which needs /proc and /bin/sh: %w", cmp.Or(keeper.Err, os.ErrInvalid))
 	}
-	if err := Adopt(); err != nil {
-		return fmt.Errorf("become a subreaper: %w", err)
-	}
-	Unignore()
-	env := append(os.Environ(), roleVariable+"="+note)
-	return syscall.Exec("/bin/sh", append([]string{"sh", "-c", keeperScript, self}, os.Args[1:]...), env)
+	r.Sweeper = name == "sweeper"
+	return r, os.Unsetenv(keeper.RoleVariable)
 }
 
 // Unignore catches the signals that nohup or a shell's & may have left ignored,
@@ -54,26 +38,14 @@ func Unignore() <-chan os.Signal {
 	return signals
 }
 
-// TakeRole returns this process's role and Keep's note. The number is the
-// keeper's id for a worker, and the worker's exit status for a sweeper.
-func TakeRole() (role Role, number int, note string) {
-	parts := strings.SplitN(os.Getenv(roleVariable), " ", 3)
-	os.Unsetenv(roleVariable)
-	if len(parts) < 3 {
-		return "", 0, ""
-	}
-	_, _ = fmt.Sscan(parts[1], &number)
-	return Role(parts[0]), number, parts[2]
-}
-
 // KeeperGone returns a channel that closes when the worker's keeper has died.
-func KeeperGone(keeper int) <-chan struct{} {
+func (r Role) KeeperGone() <-chan struct{} {
 	gone, died := make(chan struct{}), make(chan os.Signal, 1)
 	signal.Notify(died, syscall.SIGPWR)
 	// The request belongs to a thread, and Go's threads last as long as the process.
 	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_PDEATHSIG, uintptr(syscall.SIGPWR), 0)
 	go func() {
-		for os.Getppid() == keeper {
+		for os.Getppid() == r.Keeper {
 			select {
 			case <-died:
 			case <-time.After(5 * time.Second):
