@@ -65,15 +65,24 @@ func RealNames(words string, hosts hostfile.Table) string {
 }
 
 // ParseRemote reads the arguments that mpirun gave to its ssh: the host's place
-// in order of first rank, and the shell command that starts the daemon there.
+// in order of first rank, and the command for sh that starts the daemon there.
 func ParseRemote(args []string) (host int, command string, ok bool) {
 	for i, arg := range args {
 		if number, found := strings.CutPrefix(arg, aliasPrefix); found {
 			host, err := strconv.Atoi(number)
-			return host, strings.Join(args[i+1:], " "), err == nil && host >= 0
+			return host, forSh(strings.Join(args[i+1:], " ")), err == nil && host >= 0
 		}
 	}
 	return 0, "", false
+}
+
+// forSh undoes what Open MPI does for the account's login shell. For csh it writes csh,
+// and for sh and ksh it would have the daemon read a .profile in the job's folder.
+func forSh(command string) string {
+	if strings.Contains(command, " setenv ") {
+		return `exec "$(command -v tcsh || echo csh)" -f -c '` + strings.ReplaceAll(command, "'", `'\''`) + "'"
+	}
+	return strings.Replace(command, "test ! -r ./.profile || . ./.profile;", "", 1)
 }
 
 // Hostfile returns mpirun's own copy of the hostfile.

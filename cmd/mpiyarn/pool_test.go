@@ -1,6 +1,7 @@
 package main_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -95,6 +96,24 @@ func TestLogins(t *testing.T) {
 	u.Run("run", "--hosts", "n3:1", "true").Exits(125, "host n3: its host key has changed")
 	u.Run("run", "--hosts", "stranger:1", "true").Exits(125, "its host key is not known", "hint: run `ssh stranger` once")
 	u.Run("run", "--hosts", "daemon@n2:1", "true").Exits(125, "Permission denied", "ssh-copy-id daemon@n2")
+}
+
+// Open MPI words its daemon's command for the user's login shell, and sshd runs ours through it.
+func TestLoginShells(t *testing.T) {
+	u := lab.NewUser(t, "pool").With("MPIYARN_HOSTS=n1:1,n2:1")
+	accounts := lab.Bed + "/etc/passwd" // it is mounted in each host, so it is written in place
+	before, _ := os.ReadFile(accounts)
+	defer os.WriteFile(accounts, before, 0o644) //nolint:errcheck // later tests would show it
+	u.Write(".profile", "exit 9\n")
+	for _, shell := range []string{"/bin/tcsh", "/usr/bin/fish", "/bin/sh"} {
+		if err := os.WriteFile(accounts, bytes.ReplaceAll(before, []byte("/home:/bin/bash"), []byte("/home:"+shell)), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		for _, mpi := range []string{"openmpi4", "openmpi5"} {
+			u, probe := u.Probe(mpi)
+			equal(t, "what was said with "+shell, u.Run("run", "--progress=none", probe).Prints("size=2 sum=1 hosts=2").Err(), "")
+		}
+	}
 }
 
 // Case 10.

@@ -69,7 +69,7 @@ other_mpis() { forge openmpi5 'openmpi=5' && forge mpich5 'mpich=5' && forge int
 
 # cluster_tools installs all that the tests on the testbed use.
 cluster_tools() {
-  debian build-essential openmpi-bin libopenmpi-dev mpich libmpich-dev hpcc python3-mpi4py iproute2 nftables procps \
+  debian build-essential openmpi-bin libopenmpi-dev mpich libmpich-dev hpcc python3-mpi4py iproute2 nftables procps tcsh fish \
     openssh-server openssh-client slurmctld slurmd slurm-client munge krb5-kdc krb5-admin-server krb5-user curl && jars 3.4.2
 }
 

@@ -15,8 +15,9 @@ import (
 const maxWords = 1 << 20
 
 // helperEnv keeps the MPI's session files in the step's folder, and its threads from mapping an arena each.
+// Open MPI reads SHELL if it does not know the account's, and warns if it knows neither.
 func (s *step) helperEnv() []string {
-	return environ.Merge(environ.WithoutManager(s.env), []string{"TMPDIR=" + s.dir, "MALLOC_ARENA_MAX=1"})
+	return environ.Merge(environ.WithoutManager(s.env), []string{"TMPDIR=" + s.dir, "MALLOC_ARENA_MAX=1", "SHELL=/bin/bash"})
 }
 
 // startHelper starts mpirun or a daemon, and reports its words and its end.
