@@ -144,7 +144,7 @@ func (j *job) orderEnded(o *order, result record.Outcome) {
 			<-o.peer.gone
 			j.post(func() { // a script may run very many steps
 				delete(j.clients, o.peer)
-				o.peer, o.Env = nil, nil
+				o.Env = nil
 			})
 		}()
 		return

@@ -49,6 +49,9 @@ func newPeer(conn *net.UnixConn) *peer {
 func (p *peer) write(output *Update) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.encoder == nil {
+		return false
+	}
 	var updates []Update
 	for _, u := range p.outbox.Take() {
 		if last := len(updates) - 1; u.Events != nil && last >= 0 && updates[last].Events != nil {
@@ -63,6 +66,7 @@ func (p *peer) write(output *Update) bool {
 	for _, u := range updates {
 		if p.send(u) != nil || u.Done {
 			p.hangUp()
+			p.encoder, p.encoded = nil, bytes.Buffer{} // its order keeps it for as long as the job lasts
 			return false
 		}
 	}

@@ -3,6 +3,7 @@ package mpi
 import (
 	"regexp"
 	"strconv"
+	"strings"
 )
 
 var (
@@ -30,3 +31,6 @@ func Unfinished(words string) (rank int, ok bool) {
 	rank, _ = strconv.Atoi(m[1])
 	return rank, true
 }
+
+// GaveUp finds, in Open MPI's words, that a call failed in some rank and ended it.
+func GaveUp(words string) bool { return strings.Contains(words, "*** MPI_ERRORS_ARE_FATAL") }

@@ -58,6 +58,7 @@ type Referee struct {
 	alive, waiting int
 	joined         bool
 	absent         int // a rank that left without joining, or -1
+	early          int // the first rank that ended well by itself, or -1
 	mpirun         *wire.Exit
 	words          string
 
@@ -74,7 +75,7 @@ type Referee struct {
 // New begins a launch. Without an mpirun, its first actions start all ranks.
 func New(rules Rules, now time.Time) *Referee {
 	size := len(rules.Hosts)
-	r := &Referee{Rules: rules, started: make([]bool, size), ended: make([]bool, size), waiting: size, absent: -1, culprit: -1}
+	r := &Referee{Rules: rules, started: make([]bool, size), ended: make([]bool, size), waiting: size, absent: -1, early: -1, culprit: -1}
 	if r.viaMpirun() {
 		r.deadline = now.Add(rules.StartTimeout)
 		return r
@@ -254,6 +255,10 @@ func (r *Referee) suspect(now time.Time) {
 
 func (r *Referee) rankExited(rank int, exit wire.Exit, now time.Time) {
 	o := r.exitOutcome(rank, exit)
+	if !exit.Ours && o.Cause == "" && r.early < 0 {
+		r.early = rank
+		r.readWords(now)
+	}
 	switch {
 	case exit.Ours: // a death that we caused is never the cause
 	case o.Cause == "" && r.firmness == none:
@@ -291,8 +296,14 @@ func (r *Referee) readWords(now time.Time) {
 		r.find(o, sure, rank, syscall.SIGTERM, now)
 		r.outcome = o
 	} else if rank, ok := mpi.Unfinished(r.words); ok && rank < len(r.Hosts) && r.firmness <= doubt && r.outcome.Cause == "" {
-		r.find(r.exitOutcome(rank, wire.Exit{Started: true, Joined: true}), sure, rank, syscall.SIGTERM, now)
+		r.unfinished(rank, now)
+	} else if r.early >= 0 && mpi.GaveUp(r.words) { // had it finalized, no rank could still have been in a call
+		r.unfinished(r.early, now)
 	}
+}
+
+func (r *Referee) unfinished(rank int, now time.Time) {
+	r.find(r.exitOutcome(rank, wire.Exit{Started: true, Joined: true}), sure, rank, syscall.SIGTERM, now)
 }
 
 func (r *Referee) helperExited(role int, exit wire.Exit, host string, now time.Time) {

@@ -56,6 +56,7 @@ func play(family mpi.Family, story string) string {
 
 func TestFirstCause(t *testing.T) {
 	const both, term = "placed 0; placed 1; ", "signal -1 15; "
+	const unfinished = "1 no_finalize rank 1 on host b exited without calling MPI_Finalize"
 	for _, c := range []struct {
 		family      mpi.Family
 		story, want string
@@ -71,6 +72,9 @@ func TestFirstCause(t *testing.T) {
 		{mpi.OpenMPI, "placed 0; wait 60; ended 0 15", term + "125 mpirun_failed mpirun on host a did not start the ranks on b within 1m0s"},
 		{mpi.OpenMPI, "exited -1 0", term + "125 mpirun_failed mpirun on host a exited with status 0"},
 		// The echo of a death in another rank may be heard before the death itself.
+		{mpi.OpenMPI, both + "exited 1; said -1 *** MPI_ERRORS_ARE_FATAL; exited 0 14", "release 1 0; " + term + unfinished},
+		{mpi.OpenMPI, both + "said -1 *** MPI_ERRORS_ARE_FATAL; exited 0 14; exited 1", term + unfinished},
+		{mpi.OpenMPI, both + "said -1 *** MPI_ERRORS_ARE_FATAL; exited 0 6; ended 1 0", term + "6 exit rank 0 on host a exited with status 6"},
 		{mpi.MPICH, "abort 0 1615247; ended 0 9; killed 1 11", term + "139 signal rank 1 on host b was killed by SIGSEGV (segmentation fault)"},
 		{mpi.MPICH, "exited 0 1; lost 1", term + "125 lost"},
 		{mpi.MPICH, "exited 0 1; wait 2; lost 1", term + "1 exit rank 0 on host a exited with status 1"},
