@@ -44,6 +44,7 @@ type session struct {
 	failing  time.Time
 	stirred  time.Time
 	surveyed time.Time
+	starved  time.Time // since when it has had neither containers nor headroom
 	why      string
 
 	mu         sync.Mutex
@@ -219,13 +220,17 @@ func (s *session) survey(ctx context.Context, news *allocator.News) {
 		if report, err := s.report(ctx); err == nil {
 			s.why, _, _ = strings.Cut(tidy(report.GetDiagnostics()), " Details :")
 		}
-		// The scheduler explains itself only to a managed master.
-		if s.why == "" && len(s.containers) == 0 && news.Headroom != nil && *news.Headroom == (allocator.Resources{}) {
-			s.why = "the ResourceManager gives the job no headroom: its queue is full, or that queue's AM resource limit (maximum-am-resource-percent) is used up"
-		}
 		if hosts, err := s.nodes(ctx); err == nil {
 			s.hosts, news.Hosts = hosts, hosts
 		}
 	}
-	news.Diagnosis = s.why
+	// The scheduler explains itself only to a managed master. And it has no headroom for any job at first.
+	if len(s.containers) > 0 || news.Headroom == nil || *news.Headroom != (allocator.Resources{}) {
+		s.starved = time.Time{}
+	} else if s.starved.IsZero() {
+		s.starved = time.Now()
+	}
+	if news.Diagnosis = s.why; s.why == "" && !s.starved.IsZero() && time.Since(s.starved) >= surveyPeriod {
+		news.Diagnosis = "the ResourceManager gives the job no headroom: its queue is full, or that queue's AM resource limit (maximum-am-resource-percent) is used up"
+	}
 }
