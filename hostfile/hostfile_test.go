@@ -44,6 +44,7 @@ func TestTable(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add("u@n[1-3,07]x[1-2]:2 gpus=1\r\nb,b")
+	f.Add("fd00::")
 	f.Fuzz(func(t *testing.T, text string) {
 		hosts, _ := Parse(strings.NewReader(text), "f")
 		var table Table

@@ -64,7 +64,7 @@ func ParseList(list string) ([]Host, error) {
 
 func appendEntries(hosts []Host, list string) ([]Host, error) {
 	for _, entry := range splitList(list) {
-		words := strings.Fields(loose.ReplaceAllString(entry, "$1"))
+		words := strings.Fields(loose.ReplaceAllString(entry, "$1$2$3$4"))
 		if len(words) == 0 {
 			continue
 		}
@@ -91,7 +91,7 @@ func appendEntries(hosts []Host, list string) ([]Host, error) {
 }
 
 var (
-	loose    = regexp.MustCompile(`\s*([=:])\s*`)
+	loose    = regexp.MustCompile(`\s*(=)\s*|([^:\s])\s*(:)\s*([^:\s])`) // but not the colons that end an IPv6 address
 	hostName = regexp.MustCompile(`^[A-Za-z0-9_][\w.-]*$`)
 	userName = regexp.MustCompile(`^\w[\w.-]*$`)
 	memory   = regexp.MustCompile(`^(\d{1,9})([MGT])(?:I?B)?$`)
