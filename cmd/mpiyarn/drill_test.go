@@ -133,7 +133,9 @@ func drill(t *testing.T, u *lab.User, f fault, random *rand.Rand) (hit bool) {
 		lab.Testbed(t, "mend", cut)
 		limit = 2 * time.Minute
 	}
-	within(limit, u.Leftovers)
+	if within(limit, u.Leftovers); cut != "" { // the manager's own connection may still be backing off, and the next fault needs the host
+		u.Run("run", "-n", "1", "--require", cut, "--mpi=none", "true").Exits(0)
+	}
 	right := strings.Contains(r.Out(), "size=4 sum=6 hosts=2\n") && strings.Count(r.Out(), "finished\n") == 4
 	switch state := phase(); {
 	case !state.Ended():
