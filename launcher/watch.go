@@ -86,7 +86,7 @@ func (l *launch) hear(from *member, m wire.Message, now time.Time) {
 	case wire.Placed:
 		l.added[m.Rank] = m.Words
 	case wire.Said:
-		m.Text = wire.Text(mpi.RealNames(string(m.Text), l.table))
+		m.Text = wire.Text(mpi.Tidy(string(m.Text), l.table))
 		if !l.referee.Decided() {
 			l.output.say([]byte(m.Text))
 		}

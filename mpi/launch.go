@@ -1,7 +1,6 @@
 package mpi
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -40,8 +39,6 @@ func (w World) hosts() hostfile.Table {
 // mpirun would skip the stand-in on its own host, and Open MPI 4 would move that host first.
 const aliasPrefix = "mpiyarn-host-"
 
-var alias = regexp.MustCompile(aliasPrefix + `(\d+)`)
-
 func (w World) aliased(t hostfile.Table) hostfile.Table {
 	index := map[string]int{}
 	for i, row := range w.hosts() {
@@ -52,16 +49,6 @@ func (w World) aliased(t hostfile.Table) hostfile.Table {
 		t[i].Name = aliasPrefix + strconv.Itoa(index[t[i].Name])
 	}
 	return t
-}
-
-// RealNames replaces the made-up names in mpirun's words.
-func RealNames(words string, hosts hostfile.Table) string {
-	return alias.ReplaceAllStringFunc(words, func(name string) string {
-		if i, err := strconv.Atoi(name[len(aliasPrefix):]); err == nil && i < len(hosts) {
-			return hosts[i].Name
-		}
-		return name
-	})
 }
 
 // ParseRemote reads the arguments that mpirun gave to its ssh: the host's place

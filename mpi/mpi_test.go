@@ -68,7 +68,7 @@ func TestLayout(t *testing.T) {
 	if got := w.Mapping(); got != "(vector,(0,2,2),(2,1,1),(0,1,1))" {
 		t.Errorf("the mapping is %s", got)
 	}
-	if got := RealNames(w.Hostfile(), w.hosts()); got != "a:2\nb:2\nc:1\na:1\n" {
+	if got := Tidy("[a:1] plm:ssh: Warning: setpgid(2,2) failed in parent\n"+w.Hostfile(), w.hosts()); got != "a:2\nb:2\nc:1\na:1\n" {
 		t.Errorf("the hostfile is %q", got)
 	}
 	if host, command, _ := ParseRemote([]string{"-q", "-x", aliasPrefix + "12", `"proxy"`, "--id", "3"}); host != 12 || command != `"proxy" --id 3` {
