@@ -36,6 +36,26 @@ func TestKeptSampleOpensAndExpires(t *testing.T) {
 	}
 }
 
+// The first release wrote this sample while one job ran, one waited and a host was unhealthy.
+func TestReleasedStateOpensWhole(t *testing.T) {
+	sample, _ := os.ReadFile("testdata/v1-in-use.json")
+	l, err := parseLedger(sample)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if again, _ := json.Marshal(l); string(again) != string(sample) {
+		t.Errorf("it came back as %s", again)
+	}
+	running, waiting := l.Jobs[0], l.Jobs[1]
+	if grants, _ := l.turn(waiting, running.Started); len(grants) != 0 {
+		t.Errorf("the waiting job got %d containers while the other ran", len(grants))
+	}
+	l.leave(running.Key, finished)
+	if grants, _ := l.turn(waiting, running.Started); len(grants) != 4 {
+		t.Errorf("the waiting job got %d containers of an empty pool, want 4", len(grants))
+	}
+}
+
 func TestStateIsPrivateUnlessTheFolderIsAGroups(t *testing.T) {
 	for dirMode, want := range map[os.FileMode]os.FileMode{0o755: 0o600, 0o770: 0o660, 0o777: 0o600} {
 		path := filepath.Join(t.TempDir(), "pool.json")
