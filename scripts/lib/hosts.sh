@@ -42,13 +42,14 @@ stop() {
   fi
 }
 
-# enter HOST COMMAND... becomes the command, as root on that host.
+# enter HOST COMMAND... becomes the command, as root on that host, in this folder if the host has it.
 enter() {
-  local host=$1 pid spaces=(-n -u -m -p)
+  local host=$1 pid dir=$PWD spaces=(-n -u -m -p)
   shift
   pid=$(pid_of "$host") || die "there is no host $host; run: $0 up"
   [ "$host" != login ] || unset 'spaces[3]'
-  exec nsenter -t "$pid" "${spaces[@]}" --wdns="$PWD" "$@"
+  [ -d "/proc/$pid/root$dir" ] || dir=/
+  exec nsenter -t "$pid" "${spaces[@]}" --wdns="$dir" "$@"
 }
 
 root() { (enter "$@"); }
