@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -60,6 +61,7 @@ type job struct {
 	bounded bool
 	handle  string
 	held    []allocator.Container
+	agents  map[string]io.ReadWriteCloser
 }
 
 func (j *job) must(err error) {
@@ -70,7 +72,7 @@ func (j *job) must(err error) {
 
 // open asks for containers of which a test cluster holds 16.
 func open(t *testing.T, backend func() (allocator.Backend, error), n int) *job {
-	j := &job{T: t}
+	j := &job{T: t, agents: map[string]io.ReadWriteCloser{}}
 	var err error
 	j.backend, err = backend()
 	j.must(err)
@@ -107,37 +109,90 @@ func (j *job) until(done func() bool) {
 	}
 }
 
-func (j *job) whole() bool { acquired, needed := j.Progress(); return acquired == needed }
+func (j *job) whole() bool {
+	acquired, needed := j.Progress()
+	return acquired == needed
+}
+
+func (j *job) wholeOrWaiting() bool { return j.whole() || j.Waiting(time.Now()) != "" }
+
+// acquire waits for all containers. On this machine a container is nothing
+// but its agent's process, so there it also starts the agent.
+func (j *job) acquire() {
+	j.until(j.whole)
+	if !j.bounded {
+		j.startAgents()
+	}
+}
+
+func (j *job) startAgents() {
+	var firsts []allocator.Container
+	for _, c := range j.held {
+		if j.agents[c.Agent] == nil && !slices.ContainsFunc(firsts, sameAgent(c)) {
+			firsts = append(firsts, c)
+		}
+	}
+	for i, dial := range j.session.Launch(firsts) {
+		conn, err := dial(j.Context())
+		j.must(err)
+		j.agents[firsts[i].Agent] = conn
+	}
+}
+
+func sameAgent(c allocator.Container) func(allocator.Container) bool {
+	return func(other allocator.Container) bool { return other.Agent == c.Agent }
+}
+
+// hangUp does to the agents what the launcher's death does.
+func (j *job) hangUp() {
+	for _, conn := range j.agents {
+		conn.Close()
+	}
+}
 
 func (j *job) close() {
 	j.must(j.session.Close(context.Background(), allocator.Outcome{Succeeded: true}))
 }
 
+// expectAllFree shows that a cluster can grant all that it has, or that this machine has no agent left.
+func expectAllFree(t *testing.T, backend func() (allocator.Backend, error)) {
+	j := open(t, backend, 16)
+	defer j.close()
+	if j.bounded {
+		j.until(j.whole)
+		return
+	}
+	for began := time.Now(); children() != ""; time.Sleep(10 * time.Millisecond) {
+		if time.Since(began) > 10*time.Second {
+			t.Fatalf("these agents are left: %s", children())
+		}
+	}
+}
+
+func children() string {
+	var pids []byte
+	lists, _ := filepath.Glob("/proc/self/task/*/children")
+	for _, list := range lists {
+		text, _ := os.ReadFile(list)
+		pids = append(pids, text...)
+	}
+	return string(pids)
+}
+
 func conform(t *testing.T, backend func() (allocator.Backend, error)) {
-	// Each part ends by showing that all is free again.
 	part := func(name string, test func(t *testing.T)) {
 		t.Run(name, func(t *testing.T) {
 			test(t)
-			j := open(t, backend, 16)
-			j.until(j.whole)
-			j.close()
+			expectAllFree(t, backend)
 		})
 	}
 	part("full grant", func(t *testing.T) {
 		j := open(t, backend, 6)
 		defer j.close()
-		j.until(j.whole)
-		var firsts []allocator.Container
-		agents := map[string]bool{}
-		for _, c := range j.held {
-			if !agents[c.Agent] {
-				agents[c.Agent], firsts = true, append(firsts, c)
-			}
-		}
-		for _, dial := range j.session.Launch(firsts) {
-			conn, err := dial(t.Context())
-			j.must(err)
-			defer conn.Close()
+		defer j.hangUp()
+		j.acquire()
+		j.startAgents()
+		for _, conn := range j.agents {
 			lines := bufio.NewReader(conn)
 			keys, _ := lines.ReadString('\n')
 			fmt.Fprintln(conn, "\x00\xff echo")
@@ -148,38 +203,41 @@ func conform(t *testing.T, backend func() (allocator.Backend, error)) {
 	})
 	part("partial grant", func(t *testing.T) {
 		first := open(t, backend, 12)
-		first.until(first.whole)
+		first.acquire()
 		second := open(t, backend, 6)
 		defer second.close()
-		if second.until(func() bool { return second.whole() || second.Waiting(time.Now()) != "" }); second.whole() == second.bounded {
+		second.until(second.wholeOrWaiting)
+		if second.whole() == second.bounded {
 			t.Errorf("a full cluster granted %d containers", len(second.held))
 		}
 		first.close()
-		second.until(second.whole)
+		second.acquire()
 	})
 	part("cancel while waiting", func(t *testing.T) {
 		first := open(t, backend, 16)
 		defer first.close()
-		first.until(first.whole)
+		first.acquire()
 		second := open(t, backend, 2)
-		second.until(func() bool { return second.whole() || second.Waiting(time.Now()) != "" })
+		second.until(second.wholeOrWaiting)
 		second.close()
 	})
 	part("release twice", func(t *testing.T) {
 		j := open(t, backend, 2)
 		defer j.close()
-		j.until(j.whole)
+		j.acquire()
 		lost := j.held[0].ID
 		j.Fail(allocator.Ending{ID: lost, Cause: allocator.Preempted}, time.Now())
-		j.until(j.whole)
+		j.acquire()
 		_, err := j.session.Exchange(t.Context(), allocator.Plan{Release: []string{lost, lost}})
-		if j.must(err); len(j.held) != 3 || j.held[2].ID == lost {
+		j.must(err)
+		if len(j.held) != 3 || j.held[2].ID == lost {
 			t.Errorf("the grants were %v", j.held)
 		}
 	})
 	part("withdraw", func(t *testing.T) {
 		j := open(t, backend, 16)
-		j.until(j.whole)
+		j.acquire()
+		j.hangUp()
 		keeper, err := backend()
 		j.must(err)
 		j.must(keeper.Withdraw(t.Context(), j.handle))

@@ -150,8 +150,11 @@ func TestTranscripts(t *testing.T) {
 	}
 }
 
+// The seed is fixed unless -rapid.seed gives another, as the drill does.
 func TestNoContainerIsLeakedOrUsedTwice(t *testing.T) {
-	_ = flag.Set("rapid.seed", "1")
+	if seed := flag.Lookup("rapid.seed"); seed.Value.String() == "0" {
+		_ = seed.Value.Set("1")
+	}
 	rapid.Check(t, func(t *rapid.T) {
 		s := &stage{now: time.Unix(1e9, 0)}
 		request := rapid.SampledFrom([]string{"n=4 hold=5", "n=5 per=2 cap=4", "n=2,2 exclude=d hold=5", "n=2-6", "n=1-6 elastic=1"}).Draw(t, "request")
