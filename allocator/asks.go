@@ -44,16 +44,12 @@ func (n *Negotiator) changedAsks(now time.Time) []Ask {
 	return rows
 }
 
-// candidates returns a copy of the hosts in which those on the blacklist are unusable.
+// candidates returns the hosts on which to look for the containers that are missing, if any are.
 func (n *Negotiator) candidates() []Host {
 	if acquired, needed := n.Progress(); acquired == needed {
 		return nil
 	}
-	hosts := slices.Clone(n.hosts)
-	for i := range hosts {
-		hosts[i].Usable = hosts[i].Usable && !n.blacklisted(hosts[i].Name)
-	}
-	return hosts
+	return n.withoutBlacklisted()
 }
 
 // addRows asks for count containers. YARN serves a host's row only while its
@@ -148,24 +144,4 @@ func (n *Negotiator) changedAvoidance() (avoid, allow []string) {
 	slices.Sort(avoid)
 	slices.Sort(allow)
 	return avoid, allow
-}
-
-// blame counts a failure against a host. The blacklist is ignored once it is
-// so long that the fault is unlikely to be the hosts', or the job could not do without them.
-func (n *Negotiator) blame(host string) {
-	if n.failures[host]++; n.failures[host] != n.req.HostFailures || n.forgiving {
-		return
-	}
-	rest := n.terms
-	rest.Hosts = n.candidates()
-	all, left := len(n.req.eligible(n.hosts)), len(n.req.eligible(rest.Hosts))
-	if n.forgiving = float64(all-left) >= n.req.BlacklistLimit*float64(all) || n.req.possible(rest) != nil; n.forgiving {
-		n.say(Decided, "ignoring the blacklist: with %s it covers %d of %s", host, all-left, Count(all, "host"))
-	} else {
-		n.say(Noticed, "avoiding %s, where %s failed", host, Count(n.req.HostFailures, "container"))
-	}
-}
-
-func (n *Negotiator) blacklisted(host string) bool {
-	return !n.forgiving && n.failures[host] >= max(n.req.HostFailures, 1)
 }

@@ -148,6 +148,10 @@ type Terms struct {
 	ExtraReason    string
 	// Unbounded is set if Hosts is no limit on what can be granted.
 	Unbounded bool
+	// OneHost is set if every container will be on the first of Hosts, however many there are.
+	OneHost bool
+	// CannotGrow is set if a job never gets more than it was first granted.
+	CannotGrow bool
 	// Fixed is set if the user named the hosts, so that their slots are a default size.
 	Fixed bool
 	// IgnoresCPUs is set if the manager counts only memory.

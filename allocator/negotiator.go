@@ -16,6 +16,7 @@ type Negotiator struct {
 	random *rand.Rand
 
 	wants    []want // one for each shape
+	least    int    // the request's own minimum, which Need may raise
 	held     map[string]*Container
 	onHost   map[string]int // ranks held on each host
 	answered map[string]bool
@@ -85,6 +86,8 @@ func NewNegotiator(req Request, terms Terms, seed uint64, now time.Time) *Negoti
 	for _, s := range req.Shapes {
 		n.wants = append(n.wants, want{ranks: s.Max})
 	}
+	n.least, _ = req.Ranks()
+	n.req.Shapes = slices.Clone(req.Shapes)
 	return n
 }
 
@@ -279,6 +282,29 @@ func (n *Negotiator) Fail(e Ending, now time.Time) {
 func (n *Negotiator) Resize(ranks int) {
 	s := n.req.Shapes[0]
 	n.wants[0].ranks = max(min(ranks, s.Max), s.Min)
+}
+
+// Need raises the minimum of an elastic job that can do nothing with fewer ranks, so that
+// the acquire timeout applies to the wait for them. Need(0) lowers it again.
+// It returns an error if the job's hosts are known for good, and cannot hold that many.
+func (n *Negotiator) Need(ranks int, now time.Time) error {
+	shape := &n.req.Shapes[0]
+	ranks = max(ranks, n.least)
+	if !n.req.Elastic || ranks == n.least && shape.Min == n.least {
+		return nil
+	}
+	if ranks > shape.Min && n.hasMinimum() { // a new wait begins
+		n.since = now
+	}
+	shape.Min = ranks
+	if len(n.failures) > 0 && !n.forgiving && !n.canDoWithoutBlacklisted() {
+		n.forgiving = true
+		n.say(Decided, "ignoring the blacklist, since a step needs %s", Count(ranks, "slot"))
+	}
+	if n.terms.Fixed || n.terms.CannotGrow {
+		return n.req.possible(Terms{Hosts: n.hosts, IgnoresCPUs: n.terms.IgnoresCPUs})
+	}
+	return nil
 }
 
 // Release gives back an idle container if the job holds more than it wants.

@@ -55,7 +55,7 @@ func (s *stage) begin(option func(string) string) (notes []string, err error) {
 		memory := int64(cmp.Or(number(option("memory")), 1024<<i))
 		req.Shapes = append(req.Shapes, Shape{Min: number(low), Max: number(cmp.Or(high, low)), PerRank: Resources{MemoryMiB: memory, CPUs: 1}})
 	}
-	terms := Terms{Min: Resources{MemoryMiB: 512}, Increment: Resources{MemoryMiB: 512}, Max: Resources{MemoryMiB: 4096}}
+	terms := Terms{Min: Resources{MemoryMiB: 512}, Increment: Resources{MemoryMiB: 512}, Max: Resources{MemoryMiB: 4096}, Fixed: option("fixed") != ""}
 	for _, name := range []string{"a", "b", "c", "d"} {
 		terms.Hosts = append(terms.Hosts, Host{Name: name, Rack: rackOf(name), Usable: true, Capacity: Resources{MemoryMiB: 4096, CPUs: 8}})
 	}
@@ -92,6 +92,14 @@ func (s *stage) do(words []string) (said []string) {
 		s.now = s.now.Add(time.Duration(number(words[1])) * time.Second)
 	case "resize":
 		s.Resize(number(words[1]))
+	case "need":
+		if err := s.Need(number(words[1]), s.now); err != nil {
+			said = append(said, "refused: "+err.Error())
+		}
+	case "avoid":
+		if !s.Avoid(words[1], s.now) {
+			said = append(said, "it cannot do without "+words[1])
+		}
 	case "release":
 		s.Release(words[1])
 	}

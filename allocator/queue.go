@@ -61,11 +61,15 @@ type Decision struct {
 	Reason string
 }
 
+type place struct {
+	arrival int
+	born    float64 // the virtual time of its arrival
+}
+
 type run struct {
 	Run
+	place
 	class           string
-	arrival         int
-	born            float64 // the virtual time of its arrival
 	finish          float64 // the virtual time at which equal sharing would finish it
 	started         time.Time
 	served          time.Duration // before the latest start or resume
@@ -81,6 +85,8 @@ type Queue struct {
 	waiting  []*run // in order, unless unsorted is set; suspended runs too
 	unsorted bool
 	running  map[string]*run
+	// places is all that is kept of the runs that have finished, in case they come again.
+	places   map[string]place
 	arrivals int
 	demand   int
 	sizes
@@ -89,7 +95,7 @@ type Queue struct {
 // NewQueue returns a queue with no slots.
 func NewQueue(policy Policy) *Queue {
 	return &Queue{
-		policy: policy, running: map[string]*run{}, sizes: newSizes(),
+		policy: policy, running: map[string]*run{}, places: map[string]place{}, sizes: newSizes(),
 		room: &slots{runs: map[string]*run{}, owner: map[Slot]string{}, seats: map[string][]Slot{}, parked: map[Slot]int64{}},
 	}
 }
@@ -126,9 +132,10 @@ func (q *Queue) Fits(r Run) bool {
 // Submit queues a run. One that was killed or failed keeps its place in line.
 func (q *Queue) Submit(r Run, now time.Time) {
 	q.advance(now, len(q.room.all))
-	entry := &run{Run: r, class: fmt.Sprint(r.Program, r.Shapes), arrival: q.arrivals, born: q.virtual}
-	if old := q.room.runs[r.ID]; old != nil {
-		entry.arrival, entry.born = old.arrival, old.born
+	entry := &run{Run: r, class: fmt.Sprint(r.Program, r.Shapes), place: place{q.arrivals, q.virtual}}
+	if old, known := q.places[r.ID]; known {
+		entry.place = old
+		delete(q.places, r.ID)
 	} else {
 		q.share(entry)
 	}
@@ -149,7 +156,7 @@ func (q *Queue) Finish(id string, succeeded bool, now time.Time) {
 		}
 		delete(q.running, id)
 		q.room.Free(id)
-	case r != nil && !r.finished:
+	case r != nil:
 		q.room.park(r, -1)
 		q.unsorted = true // which takes it out of line
 	default:
@@ -157,6 +164,8 @@ func (q *Queue) Finish(id string, succeeded bool, now time.Time) {
 	}
 	r.finished = true
 	q.demand -= r.width()
+	delete(q.room.runs, id)
+	q.places[id] = r.place
 }
 
 func (r *run) elapsed(now time.Time) time.Duration {
@@ -248,6 +257,7 @@ func (q *Queue) seat(r *run, reason string, now time.Time) Decision {
 	}
 	i := slices.Index(q.waiting, r)
 	copy(q.waiting[1:], q.waiting[:i]) // it is near the front of what may be a long line
+	q.waiting[0] = nil
 	q.waiting = q.waiting[1:]
 	q.running[r.ID], r.started = r, now
 	return d

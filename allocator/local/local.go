@@ -42,7 +42,7 @@ func thisHost() allocator.Host {
 // Terms sets no bounds, and warns of too many ranks.
 func (backend) Terms(_ context.Context, req allocator.Request) (allocator.Terms, error) {
 	host := thisHost()
-	terms := allocator.Terms{Hosts: []allocator.Host{host}, Unbounded: true}
+	terms := allocator.Terms{Hosts: []allocator.Host{host}, Unbounded: true, OneHost: true}
 	var need allocator.Resources
 	for _, s := range req.Shapes {
 		need = need.Plus(s.Max, s.PerRank)

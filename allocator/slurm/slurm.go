@@ -66,7 +66,7 @@ func largest(req allocator.Request) (size allocator.Resources) {
 
 // Terms lists the enclosing job's hosts, or else the partition's.
 func (b *backend) Terms(ctx context.Context, req allocator.Request) (terms allocator.Terms, err error) {
-	terms = allocator.Terms{Polices: true, Fixed: Inside()}
+	terms = allocator.Terms{Polices: true, CannotGrow: true, Fixed: Inside()}
 	if Inside() {
 		if b.hosts, err = allocatedHosts(os.Getenv, largest(req).CPUs); err == nil {
 			b.gpus, err = countGPUs(ctx, req, os.Getenv("SLURM_JOB_ID"), b.hosts)

@@ -15,6 +15,7 @@ const (
 	Silence      allocator.Cause = "silence"
 	Network      allocator.Cause = "network"
 	Transfer     allocator.Cause = "transfer_failed"
+	OutputLost   allocator.Cause = "output_lost"
 	StepsFailed  allocator.Cause = "steps_failed"
 	Dependency   allocator.Cause = "dependency"
 	LauncherLost allocator.Cause = "launcher_lost"
