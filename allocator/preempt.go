@@ -22,7 +22,9 @@ func (q *Queue) dying() bool {
 func (q *Queue) makeRoom(head *run, now time.Time) []Decision {
 	action := q.policy.Preempt
 	_, known := q.duration(head)
-	if head.Retry && head.suspendedOn == nil {
+	// A retry that has started once, and is suspended now, is a run like any other.
+	isRetry := head.Retry && head.suspendedOn == nil
+	if isRetry {
 		action = Kill
 	} else if action == "" || !q.policy.BySize || !known {
 		return nil
@@ -34,7 +36,7 @@ func (q *Queue) makeRoom(head *run, now time.Time) []Decision {
 	trial.parked = maps.Clone(trial.parked)
 	var victims []*run
 	for _, r := range q.active() {
-		if head.Retry && !r.Retry && r.arrival > head.arrival || !head.Retry && q.outranks(head, r, action, now) {
+		if isRetry && !r.Retry && r.arrival > head.arrival || !isRetry && q.outranks(head, r, action, now) {
 			victims = append(victims, r)
 		}
 	}
@@ -62,7 +64,9 @@ func (q *Queue) makeRoom(head *run, now time.Time) []Decision {
 		}
 		reason := fmt.Sprintf("it has %s and gives way to step %s (%s)", q.describe(r, now), head.ID, q.describe(head, now))
 		decisions = append(decisions, Decision{action, r.ID, nil, reason})
-		if r.dying = action == Kill; r.dying {
+		if action == Kill {
+			r.dying = true
+			head.owed = true
 			continue
 		}
 		r.served, r.started, r.suspendedOn, r.training = r.elapsed(now), time.Time{}, q.room.seats[r.ID], false

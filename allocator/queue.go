@@ -76,6 +76,9 @@ type run struct {
 	suspendedOn     []Slot
 	training        bool
 	dying, finished bool
+	// owed is set for a retry, and once others have been killed for it. It goes
+	// first, or else they could take its slots, only to be killed for them.
+	owed bool
 }
 
 // A Queue decides which of a job's steps run, and in which slots.
@@ -132,7 +135,7 @@ func (q *Queue) Fits(r Run) bool {
 // Submit queues a run. One that was killed or failed keeps its place in line.
 func (q *Queue) Submit(r Run, now time.Time) {
 	q.advance(now, len(q.room.all))
-	entry := &run{Run: r, class: fmt.Sprint(r.Program, r.Shapes), place: place{q.arrivals, q.virtual}}
+	entry := &run{Run: r, class: fmt.Sprint(r.Program, r.Shapes), place: place{q.arrivals, q.virtual}, owed: r.Retry}
 	if old, known := q.places[r.ID]; known {
 		entry.place = old
 		delete(q.places, r.ID)
@@ -209,8 +212,18 @@ func (q *Queue) sort() {
 			r.finish = r.born + q.size(r, r.served)
 		}
 	}
-	slices.SortStableFunc(q.waiting, func(a, b *run) int { return cmp.Or(cmp.Compare(a.finish, b.finish), a.arrival-b.arrival) })
+	slices.SortStableFunc(q.waiting, compareInLine)
 	q.unsorted = false
+}
+
+func compareInLine(a, b *run) int {
+	if a.owed && !b.owed {
+		return -1
+	}
+	if b.owed && !a.owed {
+		return 1
+	}
+	return cmp.Or(cmp.Compare(a.finish, b.finish), a.arrival-b.arrival)
 }
 
 func (q *Queue) active() []*run {
@@ -233,7 +246,11 @@ func (q *Queue) admit(now time.Time) (decisions []Decision) {
 	}
 	var waiting, running []backfill.Claim
 	for _, r := range q.waiting[:min(len(q.waiting), free+backfill.Depth)] {
-		waiting = append(waiting, backfill.Claim{ID: r.ID, Left: q.left(r, now)})
+		claim := backfill.Claim{ID: r.ID}
+		if !q.waiting[0].owed { // a run with no known end fills no gap
+			claim.Left = q.left(r, now)
+		}
+		waiting = append(waiting, claim)
 	}
 	for _, r := range q.active() {
 		running = append(running, backfill.Claim{ID: r.ID, Left: q.left(r, now)})
@@ -259,6 +276,8 @@ func (q *Queue) seat(r *run, reason string, now time.Time) Decision {
 	copy(q.waiting[1:], q.waiting[:i]) // it is near the front of what may be a long line
 	q.waiting[0] = nil
 	q.waiting = q.waiting[1:]
-	q.running[r.ID], r.started = r, now
+	q.running[r.ID] = r
+	r.started = now
+	r.owed = false
 	return d
 }

@@ -19,25 +19,30 @@ func queueOf(policy Policy, slots int, memoryMiB int64) *Queue {
 
 func TestQueueRules(t *testing.T) {
 	bySize := func(preempt Action) Policy { return Policy{BySize: true, Preempt: preempt} }
-	// A step is +ID,RANKS,SECONDS[,MiB] with 0 for unknown, !ID,... for a retry, -ID for an end, or a number of seconds to wait.
+	// A step is +ID,RANKS,SECONDS[,MiB] with 0 for unknown, !ID,... for a retry, -ID for a success,
+	// ~ID for any other end, or a number of seconds to wait.
 	// A run's program is its first letter. The queue plans at each "|".
 	for name, c := range map[string]struct {
 		policy      Policy
 		story, want string
 	}{
-		"arrival order":                   {Policy{}, "+a,3,0 +b,2,0 +c,1,0 | -a |", "start a | start b start c |"},
-		"a limit fills a gap":             {Policy{}, "+a,3,100 +b,4,0 +c,1,200 +d,1,50 |", "start a start d |"},
-		"no gap beside an unknown end":    {Policy{}, "+a,3,0 +b,4,0 +c,1,1 |", "start a |"},
-		"leftover slots are a gap":        {Policy{}, "+a,3,0 +b,3,0 +c,1,999 |", "start a start c |"},
-		"smallest first":                  {bySize(""), "+a,4,100 +b,4,1 | -b |", "start b | start a |"},
-		"a large run ages":                {bySize(""), "+x,4,1 | +a,4,100 200 +b,4,1 -x |", "start x | start a |"},
-		"suspend and resume":              {bySize(Suspend), "+a,4,100,500 | +b,2,1,500 | -b |", "start a | suspend a start b | resume a |"},
-		"no suspension without memory":    {bySize(Suspend), "+a,4,100,600 | +b,2,1,600 |", "start a | |"},
-		"parked memory cannot deadlock":   {bySize(Suspend), "+a,4,100,500 | +b,4,1,500 | +c,4,2 -b |", "start a | suspend a start b | resume a |"},
-		"kill, once":                      {bySize(Kill), "+a,4,100 | +b,2,1 | | -a |", "start a | kill a | | start b |"},
-		"a retry ends the least advanced": {Policy{}, "+a,2,0 +b,1,0 | 5 -a +c,2,0 +d,1,0 | !a,2,0 |", "start a start b | start c start d | kill c |"},
-		"training shares among programs":  {Policy{BySize: true, Training: 0.5}, "+k,2,0.1 +l,2,0.1 +a1,1,0 +a2,1,0 +b1,1,0 |", "start a1 start b1 start k |"},
-		"timed programs are ordered":      {bySize(""), "+a1,4,0 | 9 -a1 +b1,4,0 | 1 -b1 +a2,4,0 +b2,4,0 |", "start a1 | start b1 | start b2 |"},
+		"arrival order":                                {Policy{}, "+a,3,0 +b,2,0 +c,1,0 | -a |", "start a | start b start c |"},
+		"a limit fills a gap":                          {Policy{}, "+a,3,100 +b,4,0 +c,1,200 +d,1,50 |", "start a start d |"},
+		"no gap beside an unknown end":                 {Policy{}, "+a,3,0 +b,4,0 +c,1,1 |", "start a |"},
+		"leftover slots are a gap":                     {Policy{}, "+a,3,0 +b,3,0 +c,1,999 |", "start a start c |"},
+		"smallest first":                               {bySize(""), "+a,4,100 +b,4,1 | -b |", "start b | start a |"},
+		"a large run ages":                             {bySize(""), "+x,4,1 | +a,4,100 200 +b,4,1 -x |", "start x | start a |"},
+		"suspend and resume":                           {bySize(Suspend), "+a,4,100,500 | +b,2,1,500 | -b |", "start a | suspend a start b | resume a |"},
+		"no suspension without memory":                 {bySize(Suspend), "+a,4,100,600 | +b,2,1,600 |", "start a | |"},
+		"parked memory cannot deadlock":                {bySize(Suspend), "+a,4,100,500 | +b,4,1,500 | +c,4,2 -b |", "start a | suspend a start b | resume a |"},
+		"kill, once":                                   {bySize(Kill), "+a,4,100 | +b,2,1 | | -a |", "start a | kill a | | start b |"},
+		"a retry goes before smaller runs":             {bySize(""), "!a,4,100 +b,4,1 | -a |", "start a | start b |"},
+		"a killed run does not train in its old slots": {Policy{BySize: true, Preempt: Kill, Training: 1}, "+x,4,0 | 900 -x +a,4,0 | +b,4,9 | ~a +a,4,0 |", "start x | start a | kill a | start b |"},
+		"a suspended retry waits its turn":             {bySize(Suspend), "!a,4,100,500 | +b,4,1,500 | -b |", "start a | suspend a start b | resume a |"},
+		"a killed run fills no gap that it has left":   {bySize(Kill), "+a,2,50 +b,2,100 | +c,4,1 | ~a +a,2,50 | ~b |", "start a start b | kill a kill b | | start c |"},
+		"a retry ends the least advanced":              {Policy{}, "+a,2,0 +b,1,0 | 5 -a +c,2,0 +d,1,0 | !a,2,0 |", "start a start b | start c start d | kill c |"},
+		"training shares among programs":               {Policy{BySize: true, Training: 0.5}, "+k,2,0.1 +l,2,0.1 +a1,1,0 +a2,1,0 +b1,1,0 |", "start a1 start b1 start k |"},
+		"timed programs are ordered":                   {bySize(""), "+a1,4,0 | 9 -a1 +b1,4,0 | 1 -b1 +a2,4,0 +b2,4,0 |", "start a1 | start b1 | start b2 |"},
 	} {
 		q, now, got := queueOf(c.policy, 4, 1000), time.Unix(1e9, 0), []string{}
 		for word := range strings.FieldsSeq(c.story) {
@@ -50,8 +55,8 @@ func TestQueueRules(t *testing.T) {
 					r.Limit = span
 				}
 				q.Submit(r, now)
-			case '-':
-				q.Finish(parts[0], true, now)
+			case '-', '~':
+				q.Finish(parts[0], word[0] == '-', now)
 			case '|':
 				for _, d := range q.Plan(now) {
 					got = append(got, string(d.Action), d.ID)

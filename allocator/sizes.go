@@ -100,7 +100,7 @@ func (q *Queue) train(now time.Time) (decisions []Decision) {
 	if !q.policy.BySize || q.policy.Training == 0 || len(q.room.owner) == len(q.room.all) {
 		return nil
 	}
-	if len(q.waiting) == 0 || q.waiting[0].finish < q.virtual || q.dying() { // the free slots are owed to the head
+	if len(q.waiting) == 0 || q.waiting[0].finish < q.virtual || q.waiting[0].owed || q.dying() { // the free slots are owed to the head
 		return nil
 	}
 	share := max(int(q.policy.Training*float64(len(q.room.all))), 1)
