@@ -2,59 +2,171 @@ package pool
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
 )
 
-const lockLimit = 30 * time.Second
+const (
+	// lockLimit is how long one transaction waits for the lock.
+	lockLimit = 2 * time.Second
+	// The pause between tries at the lock doubles, so that many jobs do not keep a core busy.
+	firstLockPause, lastLockPause = 2 * time.Millisecond, 250 * time.Millisecond
+	// leaveLimit is how long a job that has ended tries to say so. After that its slots expire.
+	leaveLimit = 10 * time.Second
+)
 
-// transact reads the ledger under its lock, and stores it if change has changed it.
-// In a folder that its group may write, the files are the group's too.
-func transact(ctx context.Context, path string, change func(*ledger)) error {
-	dir := filepath.Dir(path)
+var errLocked = errors.New("another process holds it")
+
+// mayPass reports whether an error is of a kind that ends without the user's help.
+func mayPass(err error) bool {
+	for _, passing := range []error{errLocked, syscall.ENOSPC, syscall.EDQUOT, syscall.EIO, syscall.ESTALE, syscall.ENOLCK} {
+		if errors.Is(err, passing) {
+			return true
+		}
+	}
+	return false
+}
+
+// A stateFile is the path of a pool's ledger. The file is only ever replaced whole, so reading it needs no lock.
+type stateFile string
+
+// prepare makes the folder, and returns the mode of the files. If its group may write it, they are the group's too.
+func (f stateFile) prepare() (fs.FileMode, error) {
+	dir := filepath.Dir(string(f))
 	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
+		return 0, err
 	}
-	mode := fs.FileMode(0o600)
 	if info, err := os.Stat(dir); err == nil && info.Mode()&0o022 == 0o020 {
-		mode = 0o660
+		return 0o660, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, lockLimit)
-	defer cancel()
-	lock := flock.New(path+".lock", flock.SetFlag(os.O_CREATE|os.O_RDWR), flock.SetPermissions(mode))
-	if _, err := lock.TryLockContext(ctx, 2*time.Millisecond); err != nil {
-		return fmt.Errorf("lock the pool's state, %s: %w", lock.Path(), err)
+	return 0o600, nil
+}
+
+// check reports what would keep a job from ever changing the ledger.
+func (f stateFile) check() error {
+	_, err := f.prepare()
+	if err == nil {
+		err = unix.Access(filepath.Dir(string(f)), unix.W_OK)
+	}
+	if err != nil && !mayPass(err) {
+		return fmt.Errorf("the pool's state, %s, cannot be written: %w", f, err)
+	}
+	return nil
+}
+
+func (f stateFile) read() (text []byte, err error) {
+	text, err = os.ReadFile(string(f))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return text, err
+}
+
+func (f stateFile) load() (*ledger, []byte, error) {
+	text, err := f.read()
+	if err != nil {
+		return nil, nil, err
+	}
+	l, err := parseLedger(text)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", f, err)
+	}
+	return l, text, nil
+}
+
+func (f stateFile) lock(ctx context.Context, mode fs.FileMode) (*flock.Flock, error) {
+	lock := flock.New(string(f)+".lock", flock.SetFlag(os.O_CREATE|os.O_RDWR), flock.SetPermissions(mode))
+	deadline := time.Now().Add(lockLimit)
+	for pause := firstLockPause; ; pause = min(2*pause, lastLockPause) {
+		locked, err := lock.TryLock()
+		if locked {
+			_ = os.Chmod(lock.Path(), mode) // past the umask
+			return lock, nil
+		}
+		if err == nil && time.Now().After(deadline) {
+			err = errLocked
+		}
+		if err == nil {
+			err = sleep(ctx, pause/2+rand.N(pause/2))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("lock the pool's state, %s: %w", lock.Path(), err)
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// transact changes the ledger under its lock, and returns the text that the file then has.
+func (f stateFile) transact(ctx context.Context, change func(*ledger)) ([]byte, error) {
+	mode, err := f.prepare()
+	if err != nil {
+		return nil, err
+	}
+	lock, err := f.lock(ctx, mode)
+	if err != nil {
+		return nil, err
 	}
 	defer lock.Close()
-	_ = os.Chmod(lock.Path(), mode) // past the umask
-
-	before, err := os.ReadFile(path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	l, err := parseLedger(before)
+	l, before, err := f.load()
 	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+		return nil, err
 	}
-	l.expire(time.Now())
 	change(l)
 	after, _ := json.Marshal(l)
 	if bytes.Equal(before, after) {
-		return nil
+		return after, nil
 	}
-	_ = os.Remove(path + ".new") // another user's, left by a crash
-	if err := errors.Join(os.WriteFile(path+".new", after, mode), os.Chmod(path+".new", mode)); err != nil {
-		return fmt.Errorf("write the pool's state: %w", err)
+	draft := string(f) + ".new"
+	_ = os.Remove(draft) // another user's, left by a crash
+	if err := cmp.Or(os.WriteFile(draft, after, mode), os.Chmod(draft, mode)); err != nil {
+		return nil, fmt.Errorf("write the pool's state: %w", err)
 	}
-	return os.Rename(path+".new", path)
+	return after, os.Rename(draft, string(f))
+}
+
+// leave takes a job out of the ledger.
+func (f stateFile) leave(ctx context.Context, key, state string) error {
+	deadline := time.Now().Add(leaveLimit)
+	for {
+		_, err := f.transact(ctx, func(l *ledger) { l.leave(key, state) })
+		if !mayPass(err) || time.Now().After(deadline) || sleep(ctx, lastLockPause) != nil {
+			return err
+		}
+	}
+}
+
+// gist returns a hash of a ledger's text that passes over the jobs' renewals.
+// That is far quicker than parsing, which matters when many jobs wait.
+func gist(text []byte) uint32 {
+	hash := crc32.NewIEEE()
+	for len(text) > 0 {
+		var before []byte
+		before, text, _ = bytes.Cut(text, []byte(`"expires":"`))
+		hash.Write(before)
+		_, text, _ = bytes.Cut(text, []byte(`"`))
+	}
+	return hash.Sum32()
 }
 
 func parseLedger(data []byte) (*ledger, error) {

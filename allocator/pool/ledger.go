@@ -46,6 +46,8 @@ type entry struct {
 	Key     string    `json:"key"`
 	Name    string    `json:"name"`
 	Expires time.Time `json:"expires"`
+	// Arrived is when it first tried to join. That keeps the order while the file cannot be written.
+	Arrived time.Time `json:"arrived,omitzero"`
 	// Limit is the job's time limit in seconds, or 0; Started is its first grant.
 	Limit   float64   `json:"limit_seconds"`
 	Started time.Time `json:"started,omitzero"`
@@ -87,6 +89,15 @@ func (l *ledger) find(key string) *entry {
 	return nil
 }
 
+// join puts a job in line.
+func (l *ledger) join(e *entry) {
+	place := len(l.Jobs)
+	for place > 0 && l.Jobs[place-1].Arrived.After(e.Arrived) {
+		place--
+	}
+	l.Jobs = slices.Insert(l.Jobs, place, e)
+}
+
 // end moves those of a job's containers that are picked to their final state.
 func (l *ledger) end(e *entry, state string, picked func(grant) bool) {
 	e.Grants = slices.DeleteFunc(e.Grants, func(g grant) bool {
@@ -116,6 +127,23 @@ func (l *ledger) expire(now time.Time) {
 		l.end(e, expired, func(g grant) bool { return g.State != running && now.After(g.Due) })
 	}
 	maps.DeleteFunc(l.Sick, func(_ string, s sickness) bool { return now.After(s.Until) })
+}
+
+// nextExpiry returns when expire could next change something, if that is before the limit.
+func (l *ledger) nextExpiry(limit time.Time) time.Time {
+	times := []time.Time{limit}
+	for _, e := range l.Jobs {
+		times = append(times, e.Expires)
+		for _, g := range e.Grants {
+			if g.State != running {
+				times = append(times, g.Due)
+			}
+		}
+	}
+	for _, s := range l.Sick {
+		times = append(times, s.Until)
+	}
+	return slices.MinFunc(times, time.Time.Compare)
 }
 
 // A room is the pool with some jobs' grants in it.

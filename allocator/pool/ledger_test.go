@@ -60,7 +60,7 @@ func TestStateIsPrivateUnlessTheFolderIsAGroups(t *testing.T) {
 	for dirMode, want := range map[os.FileMode]os.FileMode{0o755: 0o600, 0o770: 0o660, 0o777: 0o600} {
 		path := filepath.Join(t.TempDir(), "pool.json")
 		_ = os.Chmod(filepath.Dir(path), dirMode)
-		err := transact(t.Context(), path, func(*ledger) {})
+		_, err := stateFile(path).transact(t.Context(), func(*ledger) {})
 		for _, file := range []string{path, path + ".lock"} {
 			if info, _ := os.Stat(file); err != nil || info.Mode() != want {
 				t.Errorf("in a folder of mode %o: %v, %v", dirMode, info.Mode(), err)

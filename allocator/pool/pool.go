@@ -24,6 +24,9 @@ type Options struct {
 	StateFile string
 	// LoginTimeout bounds each login.
 	LoginTimeout time.Duration
+	// Patience is how long a job waits for a state file that is locked or cannot be written.
+	// Without it, that is half a minute.
+	Patience time.Duration
 	// Survey logs in to every host, not only to those whose size is needed and not given.
 	Survey bool
 }
@@ -71,21 +74,34 @@ func (b *backend) Terms(ctx context.Context, req allocator.Request) (allocator.T
 			terms.Notes = append(terms.Notes, fmt.Sprintf("leaving out host %s: %v", h.Name, err))
 		}
 	}
-	err := transact(ctx, b.options.StateFile, func(l *ledger) {
-		terms.Hosts = l.room().charge(b.hosts)
-		for i, h := range terms.Hosts {
-			if sick, ok := l.Sick[h.Name]; ok && h.Usable && b.logins[h.Name] == nil {
-				terms.Hosts[i].State = "unhealthy: " + sick.Why
-			}
-		}
-		if b.options.Survey {
-			terms.Notes = l.describe()
-		}
-	})
-	if _, _, unfit := allocator.Fit(req, terms); err == nil && unfit != nil && len(b.failed) > 0 && !b.options.Survey {
-		err = b.stranded()
+	if err := b.addUse(&terms); err != nil {
+		return terms, err
 	}
-	return terms, err
+	if _, _, unfit := allocator.Fit(req, terms); unfit != nil && len(b.failed) > 0 && !b.options.Survey {
+		return terms, b.stranded()
+	}
+	return terms, nil
+}
+
+func (b *backend) file() stateFile { return stateFile(b.options.StateFile) }
+
+// addUse adds the hosts to the terms, with what the ledger says of them.
+func (b *backend) addUse(terms *allocator.Terms) error {
+	l, _, err := b.file().load()
+	if err := cmp.Or(err, b.file().check()); err != nil {
+		return err
+	}
+	l.expire(time.Now())
+	terms.Hosts = l.room().charge(b.hosts)
+	for i, h := range terms.Hosts {
+		if sick, ok := l.Sick[h.Name]; ok && h.Usable && b.logins[h.Name] == nil {
+			terms.Hosts[i].State = "unhealthy: " + sick.Why
+		}
+	}
+	if b.options.Survey {
+		terms.Notes = l.describe()
+	}
+	return nil
 }
 
 func (b *backend) probe(ctx context.Context, given hostfile.Host, h *allocator.Host) {
@@ -157,12 +173,12 @@ func (b *backend) Queues(context.Context) ([]allocator.QueueInfo, error) { retur
 
 // Open begins a job. It joins the line at its first Exchange.
 func (b *backend) Open(_ context.Context, job allocator.Job) (allocator.Session, error) {
-	s := &session{backend: b, job: job, key: rand.Text(), held: map[string]grant{}, reported: map[string]bool{}}
+	s := &session{backend: b, job: job, key: rand.Text(), arrived: time.Now(), held: map[string]grant{}, reported: map[string]bool{}}
 	job.Remember(s.key)
 	return s, nil
 }
 
 // Withdraw frees a dead launcher's slots without waiting for them to expire.
 func (b *backend) Withdraw(ctx context.Context, key string) error {
-	return transact(ctx, b.options.StateFile, func(l *ledger) { l.leave(key, killed) })
+	return b.file().leave(ctx, key, killed)
 }

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -13,78 +14,194 @@ import (
 	"github.com/mpiyarn/mpiyarn/hostfile"
 )
 
-const waitingPoll = 100 * time.Millisecond
+const (
+	// The first job in line looks at the ledger this often, and each one behind it less often.
+	waitingPoll, slowestPoll = 100 * time.Millisecond, 3 * time.Second
+	defaultPatience          = 30 * time.Second
+)
 
 type session struct {
 	*backend
 	job      allocator.Job
 	key      string
+	arrived  time.Time
 	asks     wanted.Table
 	held     map[string]grant // the ledger's copy is lost if this launcher is paused for too long
 	reported map[string]bool  // failed hosts that the ledger knows of
 	granted  int
-	troubled bool
+
+	last look
+	// troubleBegan is since when the ledger could not be changed, or zero.
+	troubleBegan time.Time
+	// Until graceEnds nothing expires, since the other jobs could not renew either.
+	graceEnds time.Time
+}
+
+// A look is what a transaction found. That stands until the ledger or the job changes, or the look expires.
+type look struct {
+	gist      uint32
+	expires   time.Time
+	diagnosis string
+	next      time.Duration
 }
 
 func (s *session) Exchange(ctx context.Context, plan allocator.Plan) (news allocator.News, err error) {
+	news.Ended = s.takeIn(plan)
+	if !s.lastLookStands() {
+		err = s.consultLedger(ctx, &news)
+	}
+	news.Diagnosis = s.last.diagnosis
+	news.Next = min(s.last.next, s.job.Heartbeat/4)
+	return news, err
+}
+
+// takeIn applies a plan, and returns the ends of the containers that it gives back.
+func (s *session) takeIn(plan allocator.Plan) (ended []allocator.Ending) {
+	if len(plan.Asks)+len(plan.Running)+len(plan.Release)+len(plan.Avoid)+len(plan.Allow) > 0 {
+		s.last.expires = time.Time{}
+	}
 	s.asks.Update(plan)
 	for _, id := range plan.Running {
 		if g, ok := s.held[id]; ok {
-			g.State, g.Due = running, time.Time{}
+			g.State = running
+			g.Due = time.Time{}
 			s.held[id] = g
 		}
 	}
 	for _, id := range plan.Release {
 		delete(s.held, id)
-		news.Ended = append(news.Ended, allocator.Ending{ID: id})
+		ended = append(ended, allocator.Ending{ID: id})
 	}
+	return ended
+}
+
+func (s *session) lastLookStands() bool {
+	if time.Now().After(s.last.expires) {
+		return false
+	}
+	text, err := s.file().read()
+	return err == nil && gist(text) == s.last.gist
+}
+
+// consultLedger renews the job's place, and takes what it may have now.
+func (s *session) consultLedger(ctx context.Context, news *allocator.News) error {
+	var found look
 	var fresh []grant
+	var hosts []allocator.Host
 	var stuck error
-	err = transact(ctx, s.options.StateFile, func(l *ledger) {
+	ahead := 0
+	text, err := s.file().transact(ctx, func(l *ledger) {
 		now := time.Now()
+		if s.troubleBegan.IsZero() && now.After(s.graceEnds) {
+			l.expire(now)
+		}
 		me := s.renew(l, now)
-		if stuck = s.stateWants(l, me, now); stuck != nil || len(me.Wants) == 0 {
-			return
+		stuck = s.stateWants(l, me, now)
+		if len(me.Wants) > 0 {
+			fresh, ahead = l.turn(me, now)
+			s.accept(l, me, fresh, now)
+			hosts = l.room().charge(s.currentHosts())
 		}
-		var ahead int
-		fresh, ahead = l.turn(me, now)
-		for i := range fresh {
-			s.granted++
-			fresh[i].ID, fresh[i].State, fresh[i].Due = fmt.Sprint("c", s.granted), acquired, now.Add(2*s.job.StartTimeout+s.job.Heartbeat)
-			l.setAside(&fresh[i])
-			me.Grants, me.Wants, me.Hosts = append(me.Grants, fresh[i]), nil, nil
-		}
-		if len(fresh) > 0 && me.Started.IsZero() {
-			me.Started = now
-		} else if len(fresh) == 0 {
-			news.Diagnosis = "other jobs are using the hosts"
-			if ahead > 0 {
-				news.Diagnosis += fmt.Sprintf(", and %d more came first", ahead)
-			}
-		}
-		news.Hosts, news.Headroom = l.room().charge(s.hosts), &allocator.Resources{}
+		found.expires = l.nextExpiry(me.Expires.Add(-s.job.Heartbeat))
 	})
-	news.Next = min(time.Second, s.job.Heartbeat/4)
-	if err != nil && len(s.held) > 0 && !plan.Waiting { // a full disk must not end a running job
-		if !s.troubled {
-			news.Notes = []string{fmt.Sprintf("%v; the job goes on, but others may take its slots", err)}
-		}
-		s.troubled = true
-		return news, nil
-	} else if err != nil {
-		return news, err
+	if err != nil {
+		return s.endure(err, news)
+	}
+	if !s.troubleBegan.IsZero() {
+		s.troubleBegan = time.Time{}
+		s.graceEnds = time.Now().Add(lockLimit + slowestPoll)
+	}
+	if hosts != nil {
+		news.Hosts = hosts
+		news.Headroom = &allocator.Resources{}
 	}
 	for _, g := range fresh {
-		s.held[g.ID] = g
-		rack := s.hosts[slices.IndexFunc(s.hosts, func(h allocator.Host) bool { return h.Name == g.Host })].Rack
-		c := allocator.Container{ID: g.ID, Host: g.Host, Rack: rack, Agent: g.Host, Priority: g.Priority, Size: g.Size, Cores: g.Cores, GPUs: g.GPUs}
-		s.asks.Granted(c)
-		news.Granted = append(news.Granted, c)
+		news.Granted = append(news.Granted, s.hold(g))
 	}
+	found.gist = gist(text)
+	found.next = time.Second
 	if len(s.asks.Asks()) > 0 {
-		news.Next = waitingPoll
+		found.next = min(waitingPoll*time.Duration(ahead+1), slowestPoll)
 	}
-	return news, stuck
+	if len(fresh) > 0 { // it may get more
+		found.expires = time.Time{}
+	} else if hosts != nil {
+		found.diagnosis = diagnose(ahead)
+	}
+	s.last = found
+	return stuck
+}
+
+func diagnose(ahead int) string {
+	if ahead == 0 {
+		return "other jobs are using the hosts"
+	}
+	return fmt.Sprintf("other jobs are using the hosts, and %d more came first", ahead)
+}
+
+// endure decides whether the job goes on although it could not change the ledger.
+func (s *session) endure(trouble error, news *allocator.News) error {
+	waits := len(s.held) == 0 || len(s.asks.Asks()) > 0
+	if waits && !mayPass(trouble) {
+		return trouble
+	}
+	if s.troubleBegan.IsZero() {
+		s.troubleBegan = time.Now()
+		consequence := "the job goes on, but others may take its slots"
+		if len(s.held) == 0 {
+			consequence = "the job waits for that to pass"
+		}
+		news.Notes = []string{fmt.Sprintf("%v; %s", trouble, consequence)}
+	}
+	if patience := cmp.Or(s.options.Patience, defaultPatience); waits && time.Since(s.troubleBegan) > patience {
+		return allocator.Errorf(allocator.ManagerFailed, "%v; gave up after %s", trouble, patience)
+	}
+	s.last = look{diagnosis: "the pool's state cannot be changed", next: time.Second}
+	return nil
+}
+
+// accept writes new grants into the ledger.
+func (s *session) accept(l *ledger, me *entry, fresh []grant, now time.Time) {
+	if len(fresh) == 0 {
+		return
+	}
+	me.Wants = nil
+	me.Hosts = nil
+	if me.Started.IsZero() {
+		me.Started = now
+	}
+	for i := range fresh {
+		g := &fresh[i]
+		s.granted++
+		g.ID = fmt.Sprint("c", s.granted)
+		g.State = acquired
+		g.Due = now.Add(2*s.job.StartTimeout + s.job.Heartbeat)
+		l.setAside(g)
+		me.Grants = append(me.Grants, *g)
+	}
+}
+
+// hold takes a grant that the ledger has.
+func (s *session) hold(g grant) allocator.Container {
+	s.held[g.ID] = g
+	host := s.hosts[slices.IndexFunc(s.hosts, func(h allocator.Host) bool { return h.Name == g.Host })]
+	c := allocator.Container{
+		ID: g.ID, Host: g.Host, Rack: host.Rack, Agent: g.Host,
+		Priority: g.Priority, Size: g.Size, Cores: g.Cores, GPUs: g.GPUs,
+	}
+	s.asks.Granted(c)
+	return c
+}
+
+// currentHosts marks those that have refused a login since Terms.
+func (s *session) currentHosts() []allocator.Host {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	hosts := slices.Clone(s.hosts)
+	for i, h := range hosts {
+		hosts[i].Usable = h.Usable && s.failed[h.Name] == nil
+	}
+	return hosts
 }
 
 // renew extends the job's lease, and makes the ledger agree with what the job holds.
@@ -94,16 +211,17 @@ func (s *session) renew(l *ledger, now time.Time) *entry {
 		req := s.job.Request
 		host, _ := os.Hostname()
 		me = &entry{
-			Key: s.key, Name: fmt.Sprintf("%s of %s@%s", s.job.ID, os.Getenv("USER"), host), Limit: req.Time.Seconds(),
+			Key: s.key, Name: fmt.Sprintf("%s of %s@%s", s.job.ID, os.Getenv("USER"), host),
+			Arrived: s.arrived, Limit: req.Time.Seconds(),
 			RanksPerContainer: req.RanksPerContainer, MaxRanksPerHost: req.MaxRanksPerHost, Prefer: req.Prefer,
 		}
 		for _, g := range s.held {
 			me.Grants = append(me.Grants, g)
 		}
-		l.Jobs = append(l.Jobs, me)
+		l.join(me)
 	}
 	// Slots stay ours for as long as agents may outlive us. Renewing now and then spares the disk.
-	if me.Expires.Sub(now) < s.job.Heartbeat {
+	if me.Expires.Sub(now) <= s.job.Heartbeat {
 		me.Expires = now.Add(s.job.Heartbeat * 3 / 2)
 	}
 	l.end(me, released, func(g grant) bool { return s.held[g.ID].ID == "" })
@@ -195,5 +313,5 @@ func (s *session) Close(ctx context.Context, outcome allocator.Outcome) error {
 	if outcome.Cancelled {
 		state = killed
 	}
-	return transact(ctx, s.options.StateFile, func(l *ledger) { l.leave(s.key, state) })
+	return s.file().leave(ctx, s.key, state)
 }
