@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/allocator/internal/binary"
 	"github.com/mpiyarn/mpiyarn/allocator/internal/pipe"
 	"github.com/mpiyarn/mpiyarn/allocator/internal/wanted"
 	"golang.org/x/sys/unix"
@@ -104,7 +105,9 @@ func (s *session) Exchange(_ context.Context, plan allocator.Plan) (allocator.Ne
 func (s *session) Launch(containers []allocator.Container) (dials []allocator.Dial) {
 	for range containers {
 		dials = append(dials, func(context.Context) (io.ReadWriteCloser, error) {
-			p, err := pipe.Start(exec.Command(s.job.Binary, "agent", "local"), &pipe.Words{})
+			agent := exec.Command(binary.Contents(s.job.Binary), "agent", "local")
+			agent.Args[0] = s.job.Binary
+			p, err := pipe.Start(agent, &pipe.Words{})
 			if err != nil {
 				return nil, err
 			}

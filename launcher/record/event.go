@@ -18,6 +18,7 @@ const (
 	Decided   Kind = "detail"    // the same, for --verbose
 	Skipped   Kind = "skipped"   // Text lists the Keys of lines that succeeded in the job that this one resumes
 	Handle    Kind = "handle"    // Text lets the backend withdraw the job
+	Gap       Kind = "gap"       // a full disk refused some events; Text lists the steps that succeeded, as 1-3,7
 	Ended     Kind = "end"       // Outcome; only the first counts
 )
 

@@ -1,14 +1,14 @@
 package record
 
 import (
-	"github.com/mpiyarn/mpiyarn/launcher/internal/jobdir"
-
 	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/mpiyarn/mpiyarn/launcher/internal/jobdir"
 )
 
 // The sample is a record of version 1 and the status that it stands for. Later releases may add fields to that.

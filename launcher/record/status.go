@@ -8,6 +8,7 @@ import (
 
 	"github.com/mpiyarn/mpiyarn/allocator"
 	"github.com/mpiyarn/mpiyarn/hostfile"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/ranges"
 )
 
 // Version is the format of the records that this release writes.
@@ -115,6 +116,8 @@ func (s *Status) Apply(e Event) {
 		}
 	case e.Kind == Stepped && e.Step != nil:
 		s.applyStep(*e.Step)
+	case e.Kind == Gap:
+		s.bridgeGap(e.Text, e.Time)
 	case e.Kind == Ended && e.Outcome != nil:
 		s.end(*e.Outcome, e.Time)
 	}
@@ -152,6 +155,23 @@ func (s *Status) applyStep(step Step) {
 	}
 	s.StepCounts[step.State]++
 	s.Attempt = max(s.Attempt, step.Attempt)
+}
+
+// bridgeGap ends the steps whose own ends are missing from the record.
+func (s *Status) bridgeGap(succeededSteps string, at time.Time) {
+	succeeded := ranges.Members(succeededSteps, len(s.Steps)+1)
+	for _, step := range s.Steps {
+		if step.State.Ended() {
+			continue
+		}
+		step.Outcome = &Outcome{}
+		if !succeeded[step.ID] {
+			step.Outcome = &Outcome{Code: ExitOurFault, Cause: Internal, Reason: "its end is not known, because the disk was full"}
+		}
+		step.State = step.Outcome.State()
+		step.Ended = &at
+		s.applyStep(step)
+	}
 }
 
 func (s *Status) end(o Outcome, at time.Time) {

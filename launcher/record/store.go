@@ -1,8 +1,6 @@
 package record
 
 import (
-	"github.com/mpiyarn/mpiyarn/launcher/internal/jobdir"
-
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -12,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mpiyarn/mpiyarn/launcher/internal/jobdir"
 	"golang.org/x/sys/unix"
 )
 
@@ -93,5 +92,9 @@ func (s Store) List(recent int) (jobs []*Status, err error) {
 
 // Cancel asks a job's launcher, on whichever host it is, to end the job.
 func (s Store) Cancel(id string) error {
-	return os.WriteFile(filepath.Join(s.Path(id), jobdir.CancelFile), nil, 0o600)
+	if err := os.WriteFile(filepath.Join(s.Path(id), jobdir.CancelFile), nil, 0o600); err != nil {
+		return err
+	}
+	jobdir.Wake(s.Path(id))
+	return nil
 }

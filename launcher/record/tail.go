@@ -1,15 +1,16 @@
 package record
 
 import (
-	"github.com/mpiyarn/mpiyarn/launcher/internal/jobdir"
-
 	"bufio"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/mpiyarn/mpiyarn/launcher/internal/jobdir"
 )
 
 // ScriptRank stands for a batch script in an Output.
@@ -51,7 +52,7 @@ func (r *TailReader) Read(use func(Output)) {
 		if n > r.segment {
 			r.segment, r.offset = n, 0
 		}
-		if f, err := os.Open(jobdir.Segment(r.dir, n)); err == nil {
+		if f, err := os.Open(filepath.Join(r.dir, jobdir.Segment(n))); err == nil {
 			r.offset += readOutputs(io.NewSectionReader(f, r.offset, 1<<62), use)
 			f.Close()
 		}

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/mpiyarn/mpiyarn/cmd/internal/setting"
 	"github.com/mpiyarn/mpiyarn/cmd/internal/show"
 	"github.com/mpiyarn/mpiyarn/launcher"
 	"github.com/mpiyarn/mpiyarn/launcher/record"
@@ -22,13 +23,13 @@ type progress struct {
 
 func (c *call) progress() *progress {
 	v := c.values
-	p := &progress{Progress: show.Progress{Console: c.console, Meter: c.console, Mode: v.Text("progress"), Verbose: v.Bool("verbose")}}
-	if v.Bool("json") {
+	p := &progress{Progress: show.Progress{Console: c.console, Meter: c.console, Mode: setting.Progress.In(v), Verbose: setting.Verbose.In(v)}}
+	if setting.JSON.In(v) {
 		p.Mode = "json"
 	}
-	if v.Has("progress-file") && !v.Bool("dry-run") {
+	if setting.Given(setting.ProgressFile, v) && !setting.DryRun.In(v) {
 		var f *os.File
-		f, p.err = os.OpenFile(v.Text("progress-file"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
+		f, p.err = os.OpenFile(setting.ProgressFile.In(v), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
 		p.Meter = show.NewConsole(f)
 	}
 	return p
@@ -87,7 +88,7 @@ func (a *attachment) follow(signals <-chan os.Signal) error {
 }
 
 func (a *attachment) receive() error {
-	var lost error
+	var unwritten error // why the first piece of output could not be written
 	input := make([]byte, 256<<10)
 	start, _ := os.Stdin.Seek(0, io.SeekCurrent)
 	for p := a.progress; ; {
@@ -96,8 +97,10 @@ func (a *attachment) receive() error {
 		case err != nil:
 			a.child.signal(syscall.SIGHUP)
 			return a.lastWord()
+		case u.Done && u.Outcome.Cause == "" && unwritten != nil: // a launcher of the first release does not ask
+			return fmt.Errorf("some of the output was lost: %w", unwritten)
 		case u.Done && u.Outcome.Cause == "":
-			return lost
+			return nil
 		case u.Done && a.child != nil && (u.Outcome.Cause == record.Exit || u.Outcome.Cause == record.Signal):
 			return exitStatus(u.Outcome.Code) // the command has had its own say
 		case u.Done:
@@ -109,10 +112,12 @@ func (a *attachment) receive() error {
 				p.JSON(a.reader.Status)
 			}
 		case len(u.Data) > 0:
-			if err := a.write(u.FD, u.Data); err != nil && lost == nil {
-				lost = fmt.Errorf("some of the ranks' output was lost: %w", err)
-				p.Console.Sayf("%v; the job goes on", lost)
+			if err := a.write(u.FD, u.Data); err != nil && unwritten == nil {
+				unwritten = err
+				p.Console.Sayf("cannot write the ranks' output (%v); they go on", err)
 			}
+		case u.Confirm:
+			a.client.Confirm(unwritten)
 		case u.WantInput:
 			if u.Rewind {
 				_, _ = os.Stdin.Seek(start, io.SeekStart)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mpiyarn/mpiyarn/cmd/internal/setting"
 	"github.com/mpiyarn/mpiyarn/conf"
 	"github.com/mpiyarn/mpiyarn/launcher"
 	"github.com/mpiyarn/mpiyarn/mpi"
@@ -16,7 +17,7 @@ import (
 )
 
 func addCargo(s *launcher.Step, v conf.Values) error {
-	for _, source := range v.List("send") {
+	for _, source := range setting.Send.In(v) {
 		// A path inside this folder keeps its place, so that arguments which name it still do.
 		name := filepath.Clean(source)
 		if !filepath.IsLocal(name) || strings.Contains(source, "://") {
@@ -24,7 +25,7 @@ func addCargo(s *launcher.Step, v conf.Values) error {
 		}
 		s.Send = append(s.Send, launcher.Cargo{Source: source, Name: name})
 	}
-	for _, given := range v.List("send-archive") {
+	for _, given := range setting.SendArchive.In(v) {
 		source, name := given, ""
 		if i := strings.LastIndex(given, "#"); i >= 0 && launcher.ArchiveName(given) == "" {
 			source, name = given[:i], given[i+1:]
@@ -103,16 +104,16 @@ func addLibraries(s *launcher.Step) error {
 
 func addDatasets(s *launcher.Step, v conf.Values) error {
 	seen := map[string]bool{}
-	for _, flag := range []string{"hdfs-in", "hdfs-in-all", "hdfs-out"} {
-		for _, given := range v.List(flag) {
+	for _, flag := range []setting.ListKey{setting.HDFSIn, setting.HDFSInAll, setting.HDFSOut} {
+		for _, given := range flag.In(v) {
 			name, url, _ := strings.Cut(given, "=")
 			mentions := func(arg string) bool { return strings.Contains(arg, "{"+name+"}") }
-			switch d := (launcher.Dataset{Name: name, URL: url, Whole: flag == "hdfs-in-all"}); {
+			switch d := (launcher.Dataset{Name: name, URL: url, Whole: flag == setting.HDFSInAll}); {
 			case seen[name]:
 				return usagef("--%s: the name %s is given twice", flag, name)
 			case !slices.ContainsFunc(s.Programs, func(p launcher.Program) bool { return slices.ContainsFunc(p.Argv, mentions) }):
 				return usagef("--%s: no argument of the program has {%s}", flag, name).Hintf("write {%s} where the program expects that path", name)
-			case flag == "hdfs-out":
+			case flag == setting.HDFSOut:
 				s.Outputs = append(s.Outputs, d)
 			default:
 				s.Inputs = append(s.Inputs, d)

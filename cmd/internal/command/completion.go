@@ -22,11 +22,11 @@ func completion(c *call) error {
 	}
 	switch shell := c.args[0]; shell {
 	case "bash":
-		fmt.Printf(bashCompletion, strings.Join(cases, "\n"), strings.Join(names, " "))
+		fmt.Fprintf(c.out, bashCompletion, strings.Join(cases, "\n"), strings.Join(names, " "))
 	case "zsh":
-		fmt.Printf(zshCompletion, strings.Join(cases, "\n"), strings.Join(names, " "))
+		fmt.Fprintf(c.out, zshCompletion, strings.Join(cases, "\n"), strings.Join(names, " "))
 	case "fish":
-		fmt.Println(strings.Join(fish, "\n"))
+		fmt.Fprintln(c.out, strings.Join(fish, "\n"))
 	default:
 		return usagef("there is completion for bash, zsh and fish, not %q", shell)
 	}

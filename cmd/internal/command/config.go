@@ -2,8 +2,8 @@ package command
 
 import (
 	"cmp"
-	"os"
 
+	"github.com/mpiyarn/mpiyarn/cmd/internal/setting"
 	"github.com/mpiyarn/mpiyarn/cmd/internal/show"
 	"github.com/mpiyarn/mpiyarn/conf"
 )
@@ -24,9 +24,9 @@ func config(c *call) error {
 		}
 		all[s.Name], rows = e, append(rows, []any{s.Name, e.Value, e.Source})
 	}
-	if c.values.Bool("json") {
-		return printJSON(all)
+	if setting.JSON.In(c.values) {
+		return c.printJSON(all)
 	}
-	show.Table(os.Stdout, rows)
+	show.Table(c.out, rows)
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/cmd/internal/setting"
 	"github.com/mpiyarn/mpiyarn/cmd/internal/show"
 	"github.com/mpiyarn/mpiyarn/conf"
 	"github.com/mpiyarn/mpiyarn/launcher"
@@ -48,8 +49,8 @@ func (f findings) failed() bool {
 func doctor(c *call) error {
 	var f findings
 	c.checkSetUp(&f)
-	if c.values.Bool("json") {
-		_ = printJSON(f)
+	if setting.JSON.In(c.values) {
+		_ = c.printJSON(f)
 	} else {
 		var rows [][]any
 		for _, one := range f {
@@ -57,7 +58,7 @@ func doctor(c *call) error {
 				rows = append(rows, []any{"", "", "fix: " + one.Fix})
 			}
 		}
-		show.Table(os.Stdout, rows)
+		show.Table(c.out, rows)
 	}
 	if f.failed() {
 		return exitStatus(record.ExitOurFault)
@@ -73,7 +74,7 @@ func (c *call) checkSetUp(f *findings) {
 	}
 	f.ok("settings", "the backend is %s", cl.Name)
 
-	here, _ := mpi.Find(mpi.Query{Wireup: "mpirun", Mpirun: c.values.Text("mpirun"), Dir: ".", Getenv: os.Getenv, Run: runHere})
+	here, _ := mpi.Find(mpi.Query{Wireup: "mpirun", Mpirun: setting.Mpirun.In(c.values), Dir: ".", Getenv: os.Getenv, Run: runHere})
 	if here.Mpirun.Path != "" {
 		f.ok("MPI", "%s, at %s", here.Mpirun, here.Mpirun.Path)
 	} else {
@@ -100,7 +101,7 @@ func (c *call) checkSetUp(f *findings) {
 		}
 	}
 	if !f.failed() {
-		f.ok("credentials", "%s", cmp.Or(map[string]string{"local": "none are needed", "pool": "every host lets you in"}[cl.Name], "the manager accepts you"))
+		f.ok("credentials", "%s", cl.backend().credentials)
 	}
 
 	records, _ := c.records()
@@ -114,7 +115,7 @@ func (c *call) checkSetUp(f *findings) {
 	} else {
 		f.ok("logout", "%s", l.finding)
 	}
-	if c.values.Bool("launch") && !f.failed() {
+	if setting.Launch.In(c.values) && !f.failed() {
 		c.checkHosts(f, max(len(usable), 1))
 	}
 }

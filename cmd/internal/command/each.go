@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/cmd/internal/setting"
 	"github.com/mpiyarn/mpiyarn/cmd/internal/show"
 	"github.com/mpiyarn/mpiyarn/conf"
 	"github.com/mpiyarn/mpiyarn/launcher"
@@ -74,6 +75,10 @@ func (c *call) succeeded(id string) (map[string]int, error) {
 		return nil, usagef("--resume: job %s is still %s", id, s.State).Hintf("wait for it, or cancel it")
 	}
 	for _, e := range events {
+		if e.Kind == record.Gap {
+			c.console.Sayf("warning: the disk was full while job %s ran, so its record has a gap; "+
+				"a line runs again unless the record shows that it succeeded", id)
+		}
 		if e.Kind == record.Skipped {
 			for key := range strings.FieldsSeq(e.Text) {
 				done[key]++
@@ -90,7 +95,7 @@ func (c *call) succeeded(id string) (map[string]int, error) {
 
 func (c *call) orderLines(file string) (*launcher.Order, error) {
 	lines, err := readLines(file, conf.Size|conf.Step)
-	done, errDone := c.succeeded(c.values.Text("resume"))
+	done, errDone := c.succeeded(setting.Resume.In(c.values))
 	order, errOrder := newOrder()
 	if err := cmp.Or(err, errDone, errOrder); err != nil {
 		return nil, err
@@ -114,7 +119,7 @@ func (c *call) orderLines(file string) (*launcher.Order, error) {
 		shape := asStep(shapeOf(line.Flags), line.Flags)
 		shape.Min, shape.Max = max(shape.Min, 1), max(shape.Max, 1)
 		step.Programs[0].Shape, step.Line, step.Key = shape, line.Number, key
-		step.Env = slices.Compact(slices.Concat(shared.List("env"), line.Flags.List("env")))
+		step.Env = slices.Compact(slices.Concat(setting.Env.In(shared), setting.Env.In(line.Flags)))
 		step.LogFile = patternPath(fmt.Sprintf("mpiyarn-%%j/%d.out", line.Number))
 		order.Steps = append(order.Steps, step)
 	}

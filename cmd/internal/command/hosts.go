@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/cmd/internal/setting"
 	"github.com/mpiyarn/mpiyarn/cmd/internal/show"
 )
 
@@ -17,8 +17,8 @@ func (c *call) survey() (cl cluster, terms allocator.Terms, size allocator.Resou
 	if err := cmp.Or(err, errRequest); err != nil {
 		return cl, terms, size, err
 	}
-	cl.Pool.Survey, cl.Slurm.Survey = true, true
-	backend, err := cl.backend()
+	cl.survey = true
+	backend, err := cl.open()
 	if err != nil {
 		return cl, terms, size, err
 	}
@@ -33,7 +33,7 @@ func (c *call) survey() (cl cluster, terms allocator.Terms, size allocator.Resou
 }
 
 func hosts(c *call) error {
-	if c.values.Bool("queues") {
+	if setting.Queues.In(c.values) {
 		return queues(c)
 	}
 	cl, terms, size, err := c.survey()
@@ -47,7 +47,7 @@ func hosts(c *call) error {
 	all, total := []host{}, 0
 	rows := [][]any{{"HOST", "RACK", "CPUS", "MEMORY", "GPUS", "CONTAINERS", "FITS", "STATE"}}
 	for _, h := range terms.Hosts {
-		fits := h.Fits(size, c.values.Int("ranks-per-container"), terms.IgnoresCPUs)
+		fits := h.Fits(size, setting.RanksPerContainer.In(c.values), terms.IgnoresCPUs)
 		all, total = append(all, host{h, fits}), total+fits
 		rows = append(rows, []any{
 			h.Name, cmp.Or(h.Rack, "-"), fmt.Sprintf("%d/%d", h.Used.CPUs, h.Capacity.CPUs),
@@ -55,13 +55,13 @@ func hosts(c *call) error {
 			fmt.Sprintf("%d/%d", h.Used.GPUs, h.Capacity.GPUs), h.Containers, fits, h.State,
 		})
 	}
-	if c.values.Bool("json") {
-		return printJSON(map[string]any{"backend": cl.Name, "hosts": all, "size": size, "fits": total})
+	if setting.JSON.In(c.values) {
+		return c.printJSON(map[string]any{"backend": cl.Name, "hosts": all, "size": size, "fits": total})
 	}
-	show.Table(os.Stdout, rows)
-	fmt.Printf("\n%s of %s would fit now on %s\n", allocator.Count(total, "container"), size, cl.Name)
+	show.Table(c.out, rows)
+	fmt.Fprintf(c.out, "\n%s of %s would fit now on %s\n", allocator.Count(total, "container"), size, cl.Name)
 	for _, note := range terms.Notes {
-		show.Table(os.Stdout, [][]any{{note}})
+		show.Table(c.out, [][]any{{note}})
 	}
 	return nil
 }
@@ -71,7 +71,7 @@ func queues(c *call) error {
 	if err != nil {
 		return err
 	}
-	backend, err := cl.backend()
+	backend, err := cl.open()
 	if err != nil {
 		return err
 	}
@@ -79,8 +79,8 @@ func queues(c *call) error {
 	switch {
 	case err != nil:
 		return err
-	case c.values.Bool("json"):
-		return printJSON(map[string]any{"backend": cl.Name, "queues": append([]allocator.QueueInfo{}, all...)})
+	case setting.JSON.In(c.values):
+		return c.printJSON(map[string]any{"backend": cl.Name, "queues": append([]allocator.QueueInfo{}, all...)})
 	case len(all) == 0:
 		c.console.Sayf("the %s backend has no queues", cl.Name)
 		return nil
@@ -89,6 +89,6 @@ func queues(c *call) error {
 	for _, q := range all {
 		rows = append(rows, []any{q.Name, q.State, fmt.Sprintf("%.0f%%", 100*q.Used), map[bool]string{true: "yes", false: "no"}[q.MaySubmit]})
 	}
-	show.Table(os.Stdout, rows)
+	show.Table(c.out, rows)
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
-	"github.com/mpiyarn/mpiyarn/allocator/slurm"
+	"github.com/mpiyarn/mpiyarn/cmd/internal/setting"
 	"github.com/mpiyarn/mpiyarn/conf"
 	"github.com/mpiyarn/mpiyarn/hostfile"
 	"github.com/mpiyarn/mpiyarn/launcher"
@@ -22,23 +22,23 @@ import (
 const flagsVariable = "MPIYARN_JOB_FLAGS"
 
 func shapeOf(v conf.Values) (s allocator.Shape) {
-	s.Min, s.Max = v.Range("ranks")
-	s.PerRank = allocator.Resources{MemoryMiB: (v.Bytes("memory") + 1<<20 - 1) >> 20, CPUs: v.Int("cpus-per-rank"), GPUs: v.Int("gpus-per-rank")}
+	s.Min, s.Max = setting.Ranks.In(v)
+	s.PerRank = allocator.Resources{MemoryMiB: (setting.Memory.In(v) + 1<<20 - 1) >> 20, CPUs: setting.CPUsPerRank.In(v), GPUs: setting.GPUsPerRank.In(v)}
 	return s
 }
 
 func limitsOf(v conf.Values) (l launcher.Limits, err error) {
-	l = launcher.Limits{Time: v.Duration("time"), Grace: v.Duration("grace")}
-	if l.Signal, l.Before = v.Warning("signal"); l.Signal != 0 && l.Before >= l.Time {
-		err = usagef("--signal %s needs a --time that is longer", v.Text("signal")).Hintf("for example: --time 1h --signal USR1@5m")
+	l = launcher.Limits{Time: setting.Time.In(v), Grace: setting.Grace.In(v)}
+	if l.Signal, l.Before = setting.Signal.In(v); l.Signal != 0 && l.Before >= l.Time {
+		err = usagef("--signal %s needs a --time that is longer", setting.Written(setting.Signal, v)).Hintf("for example: --time 1h --signal USR1@5m")
 	}
 	return l, err
 }
 
-func placesOf(v conf.Values, name string) ([]string, error) {
-	places, err := hostfile.Expand(v.Text(name))
+func placesOf(v conf.Values, key setting.TextKey) ([]string, error) {
+	places, err := hostfile.Expand(key.In(v))
 	if err != nil {
-		return nil, fmt.Errorf("--%s: %w", name, err)
+		return nil, fmt.Errorf("--%s: %w", key, err)
 	}
 	return places, nil
 }
@@ -46,18 +46,18 @@ func placesOf(v conf.Values, name string) ([]string, error) {
 func (c *call) request(name string) (req allocator.Request, err error) {
 	v := c.values
 	req = allocator.Request{
-		Name: cmp.Or(v.Text("name"), filepath.Base(name)), Queue: v.Text("queue"), Account: v.Text("account"), NodeLabel: v.Text("node-label"),
-		Priority: v.Int("priority"), Shapes: []allocator.Shape{shapeOf(v)}, RanksPerContainer: v.Int("ranks-per-container"), MaxRanksPerHost: v.Int("max-ranks-per-host"),
-		RelaxAfter: v.Duration("relax-after"), AcquireTimeout: v.Duration("acquire-timeout"), Hold: v.Duration("hold"),
-		HostFailures: v.Int("host-failures"), BlacklistLimit: v.Share("blacklist-limit"),
+		Name: cmp.Or(setting.Name.In(v), filepath.Base(name)), Queue: setting.Queue.In(v), Account: setting.Account.In(v), NodeLabel: setting.NodeLabel.In(v),
+		Priority: setting.Priority.In(v), Shapes: []allocator.Shape{shapeOf(v)}, RanksPerContainer: setting.RanksPerContainer.In(v), MaxRanksPerHost: setting.MaxRanksPerHost.In(v),
+		RelaxAfter: setting.RelaxAfter.In(v), AcquireTimeout: setting.AcquireTimeout.In(v), Hold: setting.Hold.In(v),
+		HostFailures: setting.HostFailures.In(v), BlacklistLimit: setting.BlacklistLimit.In(v),
 	}
-	if req.Name = record.Printable(req.Name); v.Has("time") {
-		req.Time = v.Duration("time") + v.Duration("grace")
+	if req.Name = record.Printable(req.Name); setting.Given(setting.Time, v) {
+		req.Time = setting.Time.In(v) + setting.Grace.In(v)
 	}
 	var errs [3]error
-	req.Prefer, errs[0] = placesOf(v, "prefer")
-	req.Require, errs[1] = placesOf(v, "require")
-	req.Exclude, errs[2] = placesOf(v, "exclude")
+	req.Prefer, errs[0] = placesOf(v, setting.Prefer)
+	req.Require, errs[1] = placesOf(v, setting.Require)
+	req.Exclude, errs[2] = placesOf(v, setting.Exclude)
 	return req, cmp.Or(errs[:]...)
 }
 
@@ -70,11 +70,11 @@ type job struct {
 func (c *call) job(name string) (j *job, err error) {
 	v := c.values
 	j = &job{Spec: launcher.Spec{
-		Policy:    allocator.Policy{BySize: v.Text("order") == "size" || c.name == "each" && !v.Has("order"), Training: v.Share("training")},
-		Heartbeat: v.Duration("heartbeat"), StartTimeout: v.Duration("start-timeout"),
-		KeepOutput: v.Bytes("keep-output"), KeepTime: v.Duration("keep-time"), KeepJobs: v.Int("keep-jobs"),
+		Policy:    allocator.Policy{BySize: setting.Order.In(v) == "size" || c.name == "each" && !setting.Given(setting.Order, v), Training: setting.Training.In(v)},
+		Heartbeat: setting.Heartbeat.In(v), StartTimeout: setting.StartTimeout.In(v),
+		KeepOutput: setting.KeepOutput.In(v), KeepTime: setting.KeepTime.In(v), KeepJobs: setting.KeepJobs.In(v),
 	}}
-	if preempt := v.Text("preempt"); preempt != "wait" {
+	if preempt := setting.Preempt.In(v); preempt != "wait" {
 		j.Policy.Preempt = allocator.Action(preempt)
 	}
 	var errs [6]error
@@ -83,7 +83,7 @@ func (c *call) job(name string) (j *job, err error) {
 	j.Limits, errs[2] = limitsOf(v)
 	j.Records, errs[3] = c.records()
 	j.Config, errs[4] = json.Marshal(j.cluster)
-	if !v.Has("ranks") && !v.Has("multi") && j.cluster.Name != "pool" && (j.cluster.Name != "slurm" || !slurm.Inside()) {
+	if !setting.Given(setting.Ranks, v) && !setting.Given(setting.Multi, v) && errs[0] == nil && !j.cluster.backend().hasOwnSize() {
 		errs[5] = usagef("the number of ranks is not given").Hintf("add -n, as in: mpiyarn %s -n 4 %s", c.name, name)
 	}
 	j.Job = record.Job{Name: j.Request.Name, Backend: j.cluster.Name, Command: c.name}
@@ -93,8 +93,8 @@ func (c *call) job(name string) (j *job, err error) {
 // withoutLimits returns values for a step whose job keeps the time.
 func withoutLimits(v conf.Values) conf.Values {
 	v = v.Over(nil)
-	delete(v, "time")
-	delete(v, "signal")
+	setting.Remove(setting.Time, v)
+	setting.Remove(setting.Signal, v)
 	return v
 }
 
@@ -124,7 +124,7 @@ func (c *call) enter() bool {
 
 // dryRun prints the request as the cluster would take it, and the hostfile if we choose the hosts.
 func (c *call) dryRun(j *job) error {
-	backend, err := j.cluster.backend()
+	backend, err := j.cluster.open()
 	if err != nil {
 		return err
 	}
@@ -146,7 +146,7 @@ func (c *call) dryRun(j *job) error {
 	}
 	for _, s := range req.Shapes {
 		left := s.Max
-		if j.cluster.Name == "local" {
+		if terms.OneHost {
 			slots = append(slots, slices.Repeat([]string{terms.Hosts[0].Name}, left)...)
 		} else if terms.Fixed {
 			for _, i := range req.Place(terms.Hosts, s.Size, req.Containers(s.Max), has, terms.IgnoresCPUs) {
@@ -156,9 +156,9 @@ func (c *call) dryRun(j *job) error {
 			}
 		}
 	}
-	if _, ranks := req.Ranks(); c.values.Bool("json") {
-		return printJSON(map[string]any{"backend": j.cluster.Name, "name": req.Name, "request": req.String(), "ranks": ranks, "hosts": hostfile.Group(slots)})
+	if _, ranks := req.Ranks(); setting.JSON.In(c.values) {
+		return c.printJSON(map[string]any{"backend": j.cluster.Name, "name": req.Name, "request": req.String(), "ranks": ranks, "hosts": hostfile.Group(slots)})
 	}
-	fmt.Printf("# %s on %s: %s\n%s", req.Name, j.cluster.Name, record.Printable(req.String()), hostfile.Group(slots))
+	fmt.Fprintf(c.out, "# %s on %s: %s\n%s", req.Name, j.cluster.Name, record.Printable(req.String()), hostfile.Group(slots))
 	return nil
 }

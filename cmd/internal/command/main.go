@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/cmd/internal/setting"
 	"github.com/mpiyarn/mpiyarn/cmd/internal/show"
 	"github.com/mpiyarn/mpiyarn/conf"
 	"github.com/mpiyarn/mpiyarn/launcher"
@@ -42,6 +43,7 @@ type call struct {
 	values  conf.Values // those over all other sources
 	args    []string
 	console *show.Console
+	out     *show.Output
 	// badSettings is kept for doctor, which reports it with the rest.
 	badSettings error
 }
@@ -58,9 +60,14 @@ func usagef(format string, args ...any) *allocator.Error {
 // Main runs mpiyarn and returns its exit status.
 func Main(args []string) int {
 	console := show.NewConsole(os.Stderr)
-	err := dispatch(args, console)
+	out := &show.Output{File: os.Stdout}
+	err := dispatch(args, console, out)
 	console.Clear()
-	if status, quiet := errors.AsType[exitStatus](err); err == nil || quiet {
+	status, quiet := errors.AsType[exitStatus](err)
+	if err == nil || quiet {
+		err = out.Err()
+	}
+	if err == nil {
 		return int(status)
 	}
 	o := launcher.OutcomeOf(err)
@@ -68,10 +75,10 @@ func Main(args []string) int {
 	return o.Code
 }
 
-func dispatch(args []string, console *show.Console) error {
+func dispatch(args []string, console *show.Console, out *show.Output) error {
 	switch {
-	case len(args) == 3 && args[1] == "agent" && arrivals[args[2]] != nil:
-		return launcher.Agent(arrivals[args[2]], storeFromTicket)
+	case len(args) == 3 && args[1] == "agent" && backendNamed(args[2]) != nil:
+		return launcher.Agent(backendNamed(args[2]).arrive, storeFromTicket)
 	case len(args) == 3 && args[1] == "launcher":
 		status, err := launcher.Main(openCluster)
 		return cmp.Or(err, error(exitStatus(status)))
@@ -87,6 +94,7 @@ func dispatch(args []string, console *show.Console) error {
 	app := &cli.App{
 		Name: "mpiyarn", HelpName: "mpiyarn", Usage: "launch MPI programs on YARN, Slurm, SSH hosts or this machine", Version: version(),
 		UsageText:       "mpiyarn COMMAND [FLAGS] [ARGS]\nmpiyarn run -n 64 ./app",
+		Writer:          out,
 		ExitErrHandler:  func(*cli.Context, error) {},
 		OnUsageError:    func(*cli.Context, error, bool) error { return unknown(args[1]) },
 		CommandNotFound: func(_ *cli.Context, word string) { missing = unknown(word) },
@@ -96,7 +104,7 @@ func dispatch(args []string, console *show.Console) error {
 		app.Commands = append(app.Commands, &cli.Command{
 			// The library would split values at commas and stop at an id, and directives need the same parser.
 			Name: cmd.name, Usage: cmd.summary, SkipFlagParsing: true, HideHelp: true,
-			Action: func(c *cli.Context) error { return cmd.invoke(c.Args().Slice(), console) },
+			Action: func(c *cli.Context) error { return cmd.invoke(c.Args().Slice(), console, out) },
 		})
 	}
 	if len(args) == 3 && args[1] == "help" && slices.Contains(names, args[2]) {
@@ -106,12 +114,12 @@ func dispatch(args []string, console *show.Console) error {
 	return cmp.Or(missing, err)
 }
 
-func (cmd command) invoke(args []string, console *show.Console) (err error) {
-	c := &call{name: cmd.name, flags: conf.Values{}, console: console}
+func (cmd command) invoke(args []string, console *show.Console, out *show.Output) (err error) {
+	c := &call{name: cmd.name, flags: conf.Values{}, console: console, out: out}
 	for len(args) > 0 {
 		flags, rest, err := conf.ParseFlags(args, cmd.scope, "flag")
 		if errors.Is(err, conf.ErrHelp) {
-			fmt.Print(cmd.help())
+			fmt.Fprint(c.out, cmd.help())
 			return nil
 		} else if err != nil {
 			return usagef("%v", err)
@@ -145,7 +153,7 @@ func (c *call) load() (err error) {
 }
 
 func (c *call) records() (record.Store, error) {
-	dir := c.values.Text("state-dir")
+	dir := setting.StateDir.In(c.values)
 	if state := os.Getenv("XDG_STATE_HOME"); dir == "" && filepath.IsAbs(state) {
 		dir = filepath.Join(state, "mpiyarn")
 	} else if home := os.Getenv("HOME"); dir == "" && home != "" {
@@ -157,4 +165,4 @@ func (c *call) records() (record.Store, error) {
 	return record.Store{Dir: dir}, err
 }
 
-func printJSON(value any) error { return json.NewEncoder(os.Stdout).Encode(value) }
+func (c *call) printJSON(value any) error { return json.NewEncoder(c.out).Encode(value) }

@@ -83,10 +83,10 @@ func reference() string {
 func manual(c *call) error {
 	switch format := append(c.args, "markdown")[0]; format {
 	case "markdown":
-		fmt.Print("# Reference\n\nThis page is what `mpiyarn manual` prints.\n\n" + reference())
+		fmt.Fprint(c.out, "# Reference\n\nThis page is what `mpiyarn manual` prints.\n\n"+reference())
 	case "man":
 		page := "% mpiyarn 1\n\n# NAME\nmpiyarn - launch MPI programs on YARN, Slurm, SSH hosts or this machine\n\n# SYNOPSIS\n**mpiyarn** COMMAND [FLAGS] [ARGS]\n\n" + asParagraphs(reference())
-		fmt.Print(strings.NewReplacer("\n.SH NAME", "\n.nr HY 0\n.nh\n.ad l\n.SH NAME", " BREAK ", "\n.br\n").Replace(string(md2man.Render([]byte(page)))))
+		fmt.Fprint(c.out, strings.NewReplacer("\n.SH NAME", "\n.nr HY 0\n.nh\n.ad l\n.SH NAME", " BREAK ", "\n.br\n").Replace(string(md2man.Render([]byte(page)))))
 	default:
 		return usagef("the manual comes as markdown or man, not %q", format)
 	}

@@ -47,7 +47,7 @@ func TestFactsMatchTheCode(t *testing.T) {
 			}
 		}
 	}
-	source := read(t, "allocator/errors.go", "launcher/record/status.go", "launcher/record/outcome.go", "launcher/ranks.go")
+	source := read(t, "allocator/errors.go", "launcher/record/status.go", "launcher/record/outcome.go", "launcher/internal/attempt/ranks.go")
 	for _, m := range regexp.MustCompile(`(?:Cause|State) = "(\w+)"|"(MPIYARN_[A-Z_]+)`).FindAllStringSubmatch(source, -1) {
 		words = append(words, m[1]+m[2])
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/cmd/internal/setting"
 	"github.com/mpiyarn/mpiyarn/conf"
 	"github.com/mpiyarn/mpiyarn/launcher"
 	"github.com/mpiyarn/mpiyarn/launcher/record"
@@ -37,16 +38,16 @@ func run(c *call) error {
 
 func newOrder(steps ...launcher.Step) (*launcher.Order, error) {
 	dir, err := os.Getwd()
-	return &launcher.Order{Steps: steps, Env: os.Environ(), Dir: dir}, err
+	return &launcher.Order{Steps: steps, Env: os.Environ(), Dir: dir, Confirms: true}, err
 }
 
 // orderOne describes the one step of run, or of submit with a program.
 func (c *call) orderOne(inside bool) (*launcher.Order, error) {
 	lines := []conf.Line{{Command: c.args}}
-	switch file := c.values.Text("multi"); {
+	switch file := setting.Multi.In(c.values); {
 	case file == "" && len(c.args) == 0:
 		return nil, usagef("run needs a program").Hintf("for example: mpiyarn run -n 4 ./app")
-	case file != "" && (len(c.args) > 0 || c.flags.Has("ranks")):
+	case file != "" && (len(c.args) > 0 || setting.Given(setting.Ranks, c.flags)):
 		return nil, usagef("--multi takes the programs and their ranks from %s", file).Hintf("leave out -n and the program")
 	case file != "":
 		var err error
@@ -70,9 +71,9 @@ func (c *call) orderOne(inside bool) (*launcher.Order, error) {
 	}
 	for i, line := range lines {
 		shape := shapeOf(line.Flags.Over(v))
-		if line.Number > 0 && (shape.Min < shape.Max || line.Flags.Has("max-ranks-per-host")) {
-			return nil, usagef("%s:%d: a line takes -n with one number, --memory, -c and --gpus-per-rank", c.values.Text("multi"), line.Number)
-		} else if line.Number > 0 && !line.Flags.Has("ranks") {
+		if line.Number > 0 && (shape.Min < shape.Max || setting.Given(setting.MaxRanksPerHost, line.Flags)) {
+			return nil, usagef("%s:%d: a line takes -n with one number, --memory, -c and --gpus-per-rank", setting.Multi.In(c.values), line.Number)
+		} else if line.Number > 0 && !setting.Given(setting.Ranks, line.Flags) {
 			shape.Min, shape.Max = 1, 1
 		}
 		if step.Programs[i].Shape = asStep(shape, line.Flags.Over(v)); step.MPI == mpi.None && shape.Max != 1 && linksMPI(step.Programs[i].Path) {
@@ -84,7 +85,7 @@ func (c *call) orderOne(inside bool) (*launcher.Order, error) {
 
 // asStep leaves the CPUs to the slot, unless they were asked for.
 func asStep(shape allocator.Shape, v conf.Values) allocator.Shape {
-	if !v.Has("cpus-per-rank") {
+	if !setting.Given(setting.CPUsPerRank, v) {
 		shape.PerRank.CPUs = 0
 	}
 	return shape
@@ -113,12 +114,12 @@ func (c *call) jobFor(order *launcher.Order) (*job, error) {
 		p.Shape.PerRank.CPUs = max(p.Shape.PerRank.CPUs, 1)
 		j.Request.Shapes = append(j.Request.Shapes, p.Shape)
 	}
-	return j, checkHere(step, j.cluster.Name == "local")
+	return j, checkHere(step, j.cluster.backend().isThisMachine)
 }
 
 func (c *call) attachSteps(order *launcher.Order, progress *progress) error {
-	if c.values.Bool("dry-run") {
-		fmt.Printf("# %s in job %s\n", allocator.Count(len(order.Steps), "step"), os.Getenv("MPIYARN_JOB_ID"))
+	if setting.DryRun.In(c.values) {
+		fmt.Fprintf(c.out, "# %s in job %s\n", allocator.Count(len(order.Steps), "step"), os.Getenv("MPIYARN_JOB_ID"))
 		return nil
 	}
 	if progress.err != nil {
@@ -138,7 +139,7 @@ func (c *call) attachSteps(order *launcher.Order, progress *progress) error {
 }
 
 func (c *call) attachJob(j *job, progress *progress, child *child) error {
-	if c.values.Bool("dry-run") {
+	if setting.DryRun.In(c.values) {
 		return c.dryRun(j)
 	}
 	signals := catchSignals()

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mpiyarn/mpiyarn/cmd/internal/setting"
 	"github.com/mpiyarn/mpiyarn/conf"
 	"github.com/mpiyarn/mpiyarn/launcher"
 	"github.com/mpiyarn/mpiyarn/launcher/record"
@@ -21,12 +22,12 @@ import (
 // The caller sets the programs' shapes.
 func stepOf(v conf.Values, commands ...[]string) (s launcher.Step, err error) {
 	s = launcher.Step{
-		Env: v.List("env"), Mpirun: v.Text("mpirun"), Wireup: v.Text("wireup"), MpirunArgs: v.List("mpirun-arg"), Interface: v.Text("interface"),
-		BindCore: v.Text("bind") == "core", BindGPU: v.Text("gpu-bind") == "rank", Torch: v.Bool("torch"), MaxRanksPerHost: v.Int("max-ranks-per-host"),
-		Silence: v.Duration("silence-timeout"), Estimate: v.Duration("estimate"), Retries: v.Int("retries"),
-		Label: v.Bool("label"), Fetch: v.List("fetch"), FetchLimit: v.Bytes("fetch-limit"), SendLibraries: v.Bool("send-libs"),
+		Env: setting.Env.In(v), Mpirun: setting.Mpirun.In(v), Wireup: setting.Wireup.In(v), MpirunArgs: setting.MpirunArg.In(v), Interface: setting.Interface.In(v),
+		BindCore: setting.Bind.In(v) == "core", BindGPU: setting.GPUBind.In(v) == "rank", Torch: setting.Torch.In(v), MaxRanksPerHost: setting.MaxRanksPerHost.In(v),
+		Silence: setting.SilenceTimeout.In(v), Estimate: setting.Estimate.In(v), Retries: setting.Retries.In(v),
+		Label: setting.Label.In(v), Fetch: setting.Fetch.In(v), FetchLimit: setting.FetchLimit.In(v), SendLibraries: setting.SendLibs.In(v),
 	}
-	if family := v.Text("mpi"); family != "auto" {
+	if family := setting.MPI.In(v); family != "auto" {
 		s.MPI = mpi.Family(family)
 	}
 	if i := slices.IndexFunc(s.MpirunArgs, func(arg string) bool { return slices.Contains([]string{"-x", "-env", "-genv"}, arg) }); i >= 0 {
@@ -35,11 +36,11 @@ func stepOf(v conf.Values, commands ...[]string) (s launcher.Step, err error) {
 	if s.Limits, err = limitsOf(v); err != nil {
 		return s, err
 	}
-	if s.Dir, err = filepath.Abs(v.Text("chdir")); err != nil {
+	if s.Dir, err = filepath.Abs(setting.Chdir.In(v)); err != nil {
 		return s, fmt.Errorf("find the working folder: %w", err)
 	}
-	if v.Has("log-pattern") {
-		s.LogPattern = patternPath(v.Text("log-pattern"))
+	if setting.Given(setting.LogPattern, v) {
+		s.LogPattern = patternPath(setting.LogPattern.In(v))
 	}
 	if err := addCargo(&s, v); err != nil {
 		return s, err

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/mpiyarn/mpiyarn/cmd/internal/setting"
 	"github.com/mpiyarn/mpiyarn/conf"
 	"github.com/mpiyarn/mpiyarn/launcher"
 	"github.com/mpiyarn/mpiyarn/launcher/record"
@@ -22,10 +23,10 @@ func submit(c *call) error {
 		return err
 	}
 	v := c.values
-	if j.Output = patternPath(v.Text("output")); v.Has("error") {
-		j.Error = patternPath(v.Text("error"))
+	if j.Output = patternPath(setting.Output.In(v)); setting.Given(setting.Error, v) {
+		j.Error = patternPath(setting.Error.In(v))
 	}
-	for _, ids := range v.List("after") {
+	for _, ids := range setting.After.In(v) {
 		j.After = append(j.After, strings.Split(ids, ",")...)
 	}
 	for _, id := range j.After {
@@ -33,7 +34,7 @@ func submit(c *call) error {
 			return fmt.Errorf("--after: %w", err)
 		}
 	}
-	if v.Bool("dry-run") {
+	if setting.DryRun.In(v) {
 		return c.dryRun(j)
 	}
 	logout := surviveLogout(true)
@@ -56,10 +57,10 @@ func submit(c *call) error {
 	} else if logout.wrapper != nil {
 		c.console.Sayf("%s", logout.finding)
 	}
-	if v.Bool("json") {
-		return printJSON(map[string]string{"id": client.ID})
+	if setting.JSON.In(v) {
+		return c.printJSON(map[string]string{"id": client.ID})
 	}
-	fmt.Println(client.ID)
+	fmt.Fprintln(c.out, client.ID)
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mpiyarn/mpiyarn/cmd/internal/setting"
 	"github.com/mpiyarn/mpiyarn/cmd/internal/show"
 	"github.com/mpiyarn/mpiyarn/cmd/internal/web"
 	"github.com/mpiyarn/mpiyarn/launcher/record"
@@ -41,12 +42,12 @@ func status(c *call) error {
 	switch {
 	case err != nil:
 		return err
-	case c.values.Bool("json"):
-		return printJSON(s)
-	case !c.values.Bool("verbose"):
+	case setting.JSON.In(c.values):
+		return c.printJSON(s)
+	case !setting.Verbose.In(c.values):
 		events = nil
 	}
-	show.Status(os.Stdout, s, events)
+	show.Status(c.out, s, events)
 	return nil
 }
 
@@ -56,17 +57,17 @@ func list(c *call) error {
 		return err
 	}
 	recent := recentJobs
-	if c.values.Bool("all") {
+	if setting.All.In(c.values) {
 		recent = -1
 	}
 	jobs, err := records.List(recent)
 	if err != nil {
 		c.console.Sayf("%v", err)
 	}
-	if c.values.Bool("json") {
-		return printJSON(jobs)
+	if setting.JSON.In(c.values) {
+		return c.printJSON(jobs)
 	}
-	show.List(os.Stdout, jobs)
+	show.List(c.out, jobs)
 	return nil
 }
 
@@ -101,8 +102,8 @@ func wait(c *call) error {
 			return err
 		}
 		o := r.Status.Outcome()
-		if code = cmp.Or(code, o.Code); c.values.Bool("json") {
-			_ = printJSON(r.Status)
+		if code = cmp.Or(code, o.Code); setting.JSON.In(c.values) {
+			_ = c.printJSON(r.Status)
 		} else if o.Cause != "" {
 			o.Reason = "job " + r.Status.ID + ": " + o.Reason
 			c.console.Failure(o)
@@ -122,8 +123,8 @@ func cancel(c *call) error {
 	}
 	for i := 0; err == nil && i < len(readers); i++ {
 		r := readers[i]
-		if err = awaitEnd(r, 3*time.Second/time.Duration(len(readers))); c.values.Bool("json") {
-			_ = printJSON(r.Status)
+		if err = awaitEnd(r, 3*time.Second/time.Duration(len(readers))); setting.JSON.In(c.values) {
+			_ = c.printJSON(r.Status)
 		} else if !r.Status.State.Ended() {
 			c.console.Sayf("job %s is being ended; `mpiyarn wait %[1]s` waits for that", r.Status.ID)
 		}
@@ -137,6 +138,7 @@ func logs(c *call) error {
 		return err
 	}
 	v, job, tail := c.values, records.Follow(id), records.FollowTail(id)
+	errs := &show.Output{File: os.Stderr}
 	var next int64
 	print := func(o record.Output) {
 		if o.At > next {
@@ -144,21 +146,23 @@ func logs(c *call) error {
 		}
 		next = o.At + int64(len(o.Data))
 		switch {
-		case v.Has("rank") && o.Rank != v.Int("rank"), !v.Has("rank") && !job.Status.Shows(o):
-		case v.Bool("json"):
-			_ = printJSON(map[string]any{"step": o.Step, "rank": o.Rank, "fd": o.FD, "text": string(o.Data)})
+		case setting.Given(setting.Rank, v) && o.Rank != setting.Rank.In(v), !setting.Given(setting.Rank, v) && !job.Status.Shows(o):
+		case setting.JSON.In(v):
+			_ = c.printJSON(map[string]any{"step": o.Step, "rank": o.Rank, "fd": o.FD, "text": string(o.Data)})
 		case o.FD == 2:
-			_, _ = os.Stderr.Write(o.Data)
+			_, _ = errs.Write(o.Data)
 		default:
-			_, _ = os.Stdout.Write(o.Data)
+			_, _ = c.out.Write(o.Data)
 		}
 	}
 	for ; ; time.Sleep(pollPeriod) {
 		if _, err := job.Read(); err != nil {
 			return err
 		}
-		if tail.Read(print); job.Status.State.Ended() || !v.Bool("follow") {
-			return nil
+		tail.Read(print)
+		lost := cmp.Or(c.out.Err(), errs.Err())
+		if lost != nil || job.Status.State.Ended() || !setting.Follow.In(v) {
+			return lost
 		}
 	}
 }
@@ -168,5 +172,5 @@ func serveWeb(c *call) error {
 	if err != nil {
 		return err
 	}
-	return web.Serve(records, c.values.Int("port"), os.Stdout)
+	return web.Serve(records, setting.Port.In(c.values), c.out)
 }

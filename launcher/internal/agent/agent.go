@@ -4,190 +4,162 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/agent/inspect"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/agent/scratch"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/environ"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/proc"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/stage"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/wire"
-	"golang.org/x/crypto/ssh"
-	"golang.org/x/sys/unix"
 )
 
 // settleTime is how long after starting a rank the agent sheds memory.
 const settleTime = 700 * time.Millisecond
 
-type agent struct {
-	link     *wire.Link
-	parent   *proc.Parent
-	dir, shm string
-	hostEnv  []string
-	depot    *stage.Depot
-	ending   atomic.Bool
-
-	mu    sync.Mutex
-	steps map[int]*step
-
-	inspecting sync.Mutex
-	caches     map[string]map[string]any
+// devices are the files of fabrics and GPUs.
+var devices = []string{
+	"/sys/class/infiniband/*", "/sys/class/cxi/*", "/dev/hfi1*", "/dev/ipath*", "/dev/kgni*", "/dev/nvidia[0-9]*", "/dev/kfd",
 }
 
-// Main runs an agent under a keeper. Arrive reaches the launcher.
-func Main(arrive func() (allocator.Arrival, error), openStore stage.OpenStore) error {
-	role, err := proc.TakeRole()
-	if err != nil {
-		return err
-	}
-	signals := proc.Unignore()
-	parent, err := proc.NewParent()
-	if err != nil {
-		return err
-	}
-	a := &agent{parent: parent, hostEnv: environ.OfHost(os.Environ()), steps: map[int]*step{}, caches: map[string]map[string]any{}}
-	a.dir, a.shm = chooseFolders(role.Token)
-	if role.Sweeper {
-		// The launcher must see the agent go before it sees any rank die.
-		os.Stdin.Close()
-		os.Stdout.Close()
-		a.sweep()
-		return errors.New("the agent died; all that it had started was ended")
-	}
-	// YARN kills the keeper's process group. Outside it, we live to clean up.
-	_ = syscall.Setpgid(0, 0)
-	done := make(chan error, 1)
-	var link atomic.Pointer[wire.Link]
-	go func() { done <- a.serve(arrive, openStore, &link) }()
-	var unmet <-chan time.Time
-	if patience, err := time.ParseDuration(os.Getenv(allocator.PatienceVariable)); err == nil {
-		unmet = time.After(patience)
-	}
-	for gone := role.KeeperGone(); ; {
-		select {
-		case sig := <-signals:
-			if l := link.Load(); l != nil && sig == syscall.SIGTERM {
-				l.Send(wire.Message{Kind: wire.Terminating})
-			}
-			continue
-		case <-unmet:
-			if link.Load() != nil {
-				continue
-			}
-			err = errors.New("the launcher did not answer; if a firewall is in the way, set --address and --ports")
-		case <-gone:
-			if l := link.Load(); l != nil {
-				l.Close()
-			}
-		case err = <-done:
-		}
-		a.sweep()
-		if err != nil {
-			fmt.Fprintln(os.Stderr, "mpiyarn agent:", err)
-		}
-		return nil // there is nothing left for a sweeper
+// An Agent serves one launcher.
+type Agent struct {
+	parent    *proc.Parent
+	folders   *scratch.Folders
+	openStore stage.OpenStore
+	// hostEnv is the part of its own environment that ranks start from.
+	hostEnv   []string
+	inspector *inspect.Inspector
+
+	link   atomic.Pointer[wire.Link] // nil until the launcher has answered
+	ending atomic.Bool
+
+	mu       sync.Mutex // guards attempts
+	attempts map[int]*attempt
+}
+
+// New returns an agent that has done nothing yet.
+func New(parent *proc.Parent, folders *scratch.Folders, openStore stage.OpenStore) *Agent {
+	hostEnv := environ.OfHost(os.Environ())
+	inspectEnv := append(environ.WithoutManager(hostEnv), "HOME="+folders.Dir) // Open MPI 5 needs a home
+	return &Agent{
+		parent: parent, folders: folders, openStore: openStore, hostEnv: hostEnv,
+		inspector: &inspect.Inspector{Parent: parent, Env: inspectEnv},
+		attempts:  map[int]*attempt{},
 	}
 }
 
-func (a *agent) sweep() {
-	a.ending.Store(true)
-	a.parent.Close()
-	removeSegments()
-	a.mu.Lock() // for good: no folder may be made after this
-	for _, dir := range a.folders() {
-		removeClaimed(dir)
-	}
-}
-
-func (a *agent) serve(arrive func() (allocator.Arrival, error), openStore stage.OpenStore, link *atomic.Pointer[wire.Link]) error {
-	if err := a.makeFolders(); err != nil {
-		return fmt.Errorf("make a private folder (set TMPDIR to one that can be written): %w", err)
-	}
-	go a.removeAbandoned()
+// Serve reaches the launcher, and serves it until it leaves or dismisses the agent.
+func (a *Agent) Serve(arrive func() (allocator.Arrival, error)) error {
+	fault := a.folders.Make()
+	go a.folders.RemoveAbandoned()
 	arrival, err := arrive()
 	if err != nil {
 		return err
 	}
-	if arrival.Scratch == "" {
-		arrival.Scratch = a.dir
-	}
-	a.depot = stage.NewDepot(arrival.Scratch, openStore)
-	if a.link, err = wire.Accept(arrival.Conn, arrival.Keys, a.stream); err != nil {
+	depot := stage.NewDepot(cmp.Or(arrival.Scratch, a.folders.Dir), a.openStore)
+	link, err := wire.Accept(arrival.Conn, arrival.Keys, depot.Serve)
+	if err != nil {
 		return err
 	}
-	link.Store(a.link)
-	a.link.Send(wire.Message{Kind: wire.Greeting, Hello: a.hello(arrival.Handover)})
-	for idle := time.AfterFunc(settleTime, proc.Shed); ; {
-		m, err := a.link.Receive()
-		if m.Kind == wire.Start {
-			idle.Reset(settleTime)
-		}
+	link.Send(wire.Encode(wire.Envelope{Message: a.hello(arrival.Handover, fault)}))
+	a.link.Store(link)
+	return a.receive(link)
+}
+
+func (a *Agent) hello(handover []byte, fault error) *wire.Hello {
+	network, _ := os.Readlink("/proc/self/ns/net")
+	hello := &wire.Hello{
+		UID:      os.Getuid(),
+		Machine:  scratch.BootID() + network,
+		Dir:      a.folders.Dir,
+		Shm:      a.folders.Shm,
+		Cores:    proc.Cores(),
+		GPUs:     strings.FieldsFunc(os.Getenv("CUDA_VISIBLE_DEVICES"), func(r rune) bool { return r == ',' }),
+		Plain:    !slices.ContainsFunc(devices, anyFileMatches),
+		Handover: handover,
+	}
+	// user.Current would believe $USER, which YARN sets to the submitter.
+	if u, err := user.LookupId(strconv.Itoa(hello.UID)); err == nil {
+		hello.User = u.Username
+	}
+	if fault != nil {
+		hello.Fault = fault.Error()
+	}
+	return hello
+}
+
+func anyFileMatches(pattern string) bool {
+	found, _ := filepath.Glob(pattern)
+	return len(found) > 0
+}
+
+// receive only hands messages on. It does no work itself, since it must hear the heartbeats.
+func (a *Agent) receive(link *wire.Link) error {
+	idle := time.AfterFunc(settleTime, proc.Shed)
+	defer idle.Stop()
+	for {
+		e, err := link.Receive()
 		if errors.Is(err, wire.ErrSilent) {
 			return errors.New("the launcher stopped answering")
 		}
-		if err != nil || m.Kind == wire.Quit {
+		if err != nil {
 			return nil //nolint:nilerr // a launcher that has gone needs no word from us
 		}
-		if s := a.step(m); s != nil {
-			s.handle(m)
+		switch e.Message.(type) {
+		case *wire.Quit:
+			return nil
+		case *wire.Start:
+			idle.Reset(settleTime)
+		}
+		if attempt := a.attemptFor(e); attempt != nil {
+			attempt.receive(e)
 		}
 	}
 }
 
-func (a *agent) hello(handover []byte) *wire.Hello {
-	network, _ := os.Readlink("/proc/self/ns/net")
-	h := &wire.Hello{
-		UID: os.Getuid(), Machine: bootID() + network, Dir: a.dir, Shm: a.shm, Cores: proc.Cores(), Plain: true, LockedKiB: -1, Handover: handover,
-		GPUs: strings.FieldsFunc(os.Getenv("CUDA_VISIBLE_DEVICES"), func(r rune) bool { return r == ',' }),
-	}
-	// user.Current would believe $USER, which YARN sets to the submitter.
-	if u, err := user.LookupId(strconv.Itoa(h.UID)); err == nil {
-		h.User = u.Username
-	}
-	for _, pattern := range []string{"/sys/class/infiniband/*", "/sys/class/cxi/*", "/dev/hfi1*", "/dev/ipath*", "/dev/kgni*", "/dev/nvidia[0-9]*", "/dev/kfd"} {
-		if found, _ := filepath.Glob(pattern); len(found) > 0 {
-			h.Plain = false
-		}
-	}
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) == nil {
-		limit.Cur = limit.Max // a fabric needs all that it may have
-		if _ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &limit); limit.Max != unix.RLIM_INFINITY {
-			h.LockedKiB = int64(limit.Max >> 10)
-		}
-	}
-	return h
-}
-
-// step returns the step that a message is for, or nil if that has finished.
-func (a *agent) step(m wire.Message) *step {
+// attemptFor returns the attempt that a message is for, or nil if that has finished.
+func (a *Agent) attemptFor(e wire.Envelope) *attempt {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.steps[m.Step] == nil && m.Kind != wire.Credit {
-		a.steps[m.Step] = newStep(a, m.Step)
+	switch e.Message.(type) {
+	case *wire.Inspect, *wire.Prepare, *wire.Finish: // one of these comes first
+		if a.attempts[e.Attempt] == nil {
+			a.attempts[e.Attempt] = newAttempt(a, e.Attempt)
+		}
 	}
-	return a.steps[m.Step]
+	return a.attempts[e.Attempt]
 }
 
-func (a *agent) stream(header wire.Stream, channel ssh.Channel) {
-	defer channel.Close()
-	if header.Kind == wire.StageStream {
-		a.depot.Serve(header.Folder, channel)
-		return
-	}
+func (a *Agent) forget(id int) {
 	a.mu.Lock()
-	s := a.steps[header.Step]
-	a.mu.Unlock()
-	if s != nil {
-		s.feed(channel)
+	defer a.mu.Unlock()
+	delete(a.attempts, id)
+}
+
+// owns reports whether an orphan is an attempt's. One that has cleared its
+// environment could be anyone's, and goes with the last attempt that is running.
+func (a *Agent) owns(id, pid int) bool {
+	mark, err := strconv.Atoi(environ.Get(proc.Environ(pid), markVariable))
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	itsAttemptIsOver := err == nil && a.attempts[mark] == nil
+	return mark == id || itsAttemptIsOver || len(a.attempts) == 1
+}
+
+func (a *Agent) send(e wire.Envelope) {
+	if link := a.link.Load(); link != nil && !a.ending.Load() {
+		link.Send(wire.Encode(e))
 	}
 }

@@ -6,182 +6,195 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"sync"
 	"syscall"
 	"time"
 
-	"github.com/mpiyarn/mpiyarn/launcher/internal/environ"
-	"github.com/mpiyarn/mpiyarn/launcher/internal/proc"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/agent/helper"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/agent/network"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/agent/pmi"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/agent/pump"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/agent/rank"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/agent/scratch"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/loop"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/wire"
-	"github.com/mpiyarn/mpiyarn/mpi"
 )
 
-// markVariable tells whose an orphan is.
-const markVariable = "MPIYARN_LAUNCH"
+const (
+	// orphanLimit is how long the orphans of an attempt may take to die.
+	orphanLimit = 5 * time.Second
+	// slowFinish is how long a finish may take before the launcher is told that the output is whole.
+	slowFinish = time.Second
+)
 
-// A step is one launch's share of an agent.
-type step struct {
-	*agent
+// An attempt is one agent's share of it. Its messages are handled in order, in its lane.
+type attempt struct {
+	agent *Agent
 	id    int
-	dir   string
-	done  chan struct{}
-	setup *wire.Setup
-	env   []string
-	fault error // from prepare; it is the fault of whatever starts next
+	dir   string // for its helpers
+	pumps *pump.Station
+	lane  *loop.Lane
+	// inputLane waits for rank 0 to take its input.
+	inputLane *loop.Lane
 
-	credit  *credit
-	pumps   sync.WaitGroup
-	stdin   chan *os.File // receives the pipe to rank 0
-	wiring  wiring
-	ranks   map[int]*rank
-	helpers []*proc.Child // mpirun and the daemon
-
-	lock    sync.Mutex
-	closers []io.Closer
-	beacon  io.Closer // the port of listen, which closes before anything starts
-	pmi     *mpi.Server
-	peers   []io.Writer // the ranks that pmi serves
+	// The rest belongs to the lane.
+	port io.Closer // of Listen, or nil
+	// fault says why nothing can be started, or is nil.
+	fault error
+	// These are nil until Prepare.
+	ranks   *rank.Group
+	helpers *helper.Group
 }
 
-func newStep(a *agent, id int) *step {
-	return &step{agent: a, id: id, dir: filepath.Join(a.dir, strconv.Itoa(id)), done: make(chan struct{}), stdin: make(chan *os.File, 1), ranks: map[int]*rank{}}
+func newAttempt(a *Agent, id int) *attempt {
+	inBackground := func(f func()) { go f() }
+	t := &attempt{
+		agent: a, id: id, dir: filepath.Join(a.folders.Dir, strconv.Itoa(id)),
+		lane: loop.NewLane(inBackground), inputLane: loop.NewLane(inBackground),
+	}
+	t.pumps = pump.NewStation(t.send)
+	return t
 }
 
-func (s *step) send(m wire.Message) {
-	if m.Step = s.id; !s.ending.Load() {
-		s.link.Send(m)
+func (t *attempt) send(m wire.Message) { t.agent.send(wire.Envelope{Attempt: t.id, Message: m}) }
+
+// receive never waits. Credit goes past the lane, which may be waiting for it.
+func (t *attempt) receive(e wire.Envelope) {
+	if credit, ok := e.Message.(*wire.Credit); ok {
+		t.pumps.Credit(credit.Bytes)
+		return
 	}
+	reply := func(m wire.Message) { t.agent.send(wire.Envelope{Attempt: t.id, Call: e.Call, Message: m}) }
+	t.lane.Go(func() { t.handle(e.Message, reply) })
 }
 
-// handle runs on the connection's goroutine, so it must not wait long.
-func (s *step) handle(m wire.Message) {
-	answer := func(ask func() *wire.Answer) {
-		go func() { s.send(wire.Message{Kind: wire.Reply, Answer: ask()}) }()
-	}
-	switch m.Kind {
-	case wire.Inspect:
-		answer(func() *wire.Answer { return s.inspect(m.Inquiry) })
-	case wire.Listen:
-		answer(func() *wire.Answer { return s.listen(m.Inquiry.Interface) })
-	case wire.Probe:
-		answer(func() *wire.Answer { return probe(m.Inquiry) })
-	case wire.Survey:
-		answer(s.survey())
-	case wire.Prepare:
-		s.fault = s.prepare(m.Setup)
-	case wire.Start:
-		for _, r := range m.Ranks {
-			s.startRank(r)
-		}
-	case wire.Mpirun:
-		s.startHelper(wire.MpirunRank, func() (proc.Command, error) { return s.mpirun(m.Words, string(m.Text), m.Code == 1) })
-	case wire.Daemon:
-		s.startHelper(wire.DaemonRank, func() (proc.Command, error) { return s.daemon(string(m.Text), m.Ranks) })
-	case wire.Release:
-		s.wiring.release(m.Rank, m.Code)
-	case wire.Barrier:
-		s.endBarrier(m.Keys)
-	case wire.Credit:
-		s.credit.add(m.Code)
-	case wire.Signal:
-		for number, r := range s.ranks {
-			if m.Ranks == nil || slices.ContainsFunc(m.Ranks, func(only wire.Rank) bool { return only.Rank == number }) {
-				r.signal(syscall.Signal(m.Code))
-			}
-		}
-	case wire.Finish:
-		go s.finish()
-	}
-}
-
-func (s *step) prepare(setup *wire.Setup) error {
-	s.setup, s.credit = setup, newCredit(setup.Window)
-	s.link.Widen(setup.Window)
-	s.lock.Lock()
-	if s.beacon != nil {
-		s.beacon.Close()
-	}
-	s.lock.Unlock()
-	if setup.Mapping != "" {
-		s.pmi = mpi.NewServer(setup.Name, setup.Size, setup.Local, setup.Mapping)
-	}
-	hostfile := s.dir + ".hosts"
-	ours := []string{"MPIYARN_HOSTFILE=" + hostfile, markVariable + "=" + strconv.Itoa(s.id), "PWD=" + string(setup.Dir)}
-	s.env = environ.Merge(s.hostEnv, setup.Env, ours)
-	for _, name := range []string{"HOME", "TMPDIR"} {
-		// The user's own folders may not exist here, and another account cannot write them.
-		value := environ.Get(s.env, name)
-		if _, err := os.Stat(value); err == nil || setup.Own && value == "" {
-			continue
-		}
-		folder := filepath.Join(s.agent.dir, name)
-		if own := os.Getenv(name); setup.Own && name == "HOME" && own != "" {
-			folder = own
-		} else if err := s.mkdir(folder); err != nil {
-			return err
-		}
-		s.env = environ.Merge(s.env, []string{name + "=" + folder})
-	}
-	return os.WriteFile(hostfile, []byte(setup.Hostfile), 0o600)
-}
-
-func (s *step) mkdir(path string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return os.MkdirAll(path, 0o700)
-}
-
-// closeAtEnd closes c when the step finishes, or now if it has.
-func (s *step) closeAtEnd(c io.Closer) {
-	s.lock.Lock()
-	defer s.lock.Unlock()
-	select {
-	case <-s.done:
-		c.Close()
+func (t *attempt) handle(message wire.Message, reply func(wire.Message)) {
+	switch m := message.(type) {
+	case *wire.Inspect:
+		go func() { reply(t.agent.inspector.Inspect(m)) }()
+	case *wire.Probe:
+		go func() { reply(network.Probe(m)) }()
+	case *wire.Listen:
+		var listening *wire.Listening
+		listening, t.port = network.Listen(m.Interface)
+		reply(listening)
+	case *wire.Prepare:
+		t.prepare(m)
+	case *wire.Finish:
+		t.finish()
+		reply(&wire.Finished{})
 	default:
-		s.closers = append(s.closers, c)
-	}
-}
-
-// feed copies the launcher's input to rank 0.
-func (s *step) feed(input io.Reader) {
-	select {
-	case pipe := <-s.stdin:
-		_, _ = io.Copy(pipe, input)
-		pipe.Close()
-	case <-s.done:
-	}
-}
-
-// survey returns a function that watches for a moment which ranks use the CPU.
-func (s *step) survey() func() *wire.Answer {
-	before := map[*rank]int{}
-	for _, r := range s.ranks {
-		if r.alive() {
-			before[r] = proc.CPUTicks(r.Pid)
+		if t.ranks != nil {
+			t.handleOncePrepared(message, reply)
 		}
 	}
-	return func() *wire.Answer {
-		time.Sleep(300 * time.Millisecond)
-		answer := &wire.Answer{}
-		for r, ticks := range before {
-			if answer.Alive = append(answer.Alive, r.Rank.Rank); proc.CPUTicks(r.Pid) > ticks {
-				answer.Busy = append(answer.Busy, r.Rank.Rank)
-			}
+}
+
+func (t *attempt) handleOncePrepared(message wire.Message, reply func(wire.Message)) {
+	if t.fault != nil && t.refuseStart(message) {
+		return
+	}
+	switch m := message.(type) {
+	case *wire.Start:
+		for _, r := range m.Ranks {
+			t.ranks.Start(r)
 		}
-		return answer
+	case *wire.Signal:
+		t.ranks.Signal(m)
+	case *wire.Input:
+		to := t.ranks.Input()
+		t.inputLane.Go(func() { reply(&wire.InputTaken{Closed: !passInput(to, m.Data)}) })
+	case *wire.Survey:
+		t.ranks.Survey(func(surveyed *wire.Surveyed) { reply(surveyed) })
+	case *wire.Barrier:
+		t.ranks.PMI.EndBarrier(m.Keys)
+	case *wire.StartMpirun:
+		t.helpers.StartMpirun(m)
+	case *wire.StartDaemon:
+		t.helpers.StartDaemon(m)
+	case *wire.Release:
+		t.helpers.Release(m.Rank)
+	case *wire.ReleaseStandIns:
+		t.helpers.ReleaseStandIns()
 	}
 }
 
-// finish ends all that the step started, sends the last of its output, and removes its files.
-func (s *step) finish() {
-	children := slices.Clone(s.helpers)
-	for _, r := range s.ranks {
-		children = append(children, r.Child)
+// refuseStart gives the attempt's fault as the end of all that a message would start, if anything.
+func (t *attempt) refuseStart(message wire.Message) (refused bool) {
+	exit := wire.Exit{Fault: wire.Fault{Kind: wire.HostFault, Detail: t.fault.Error()}}
+	switch m := message.(type) {
+	case *wire.Start:
+		for _, r := range m.Ranks {
+			t.send(&wire.RankExited{Rank: r.Rank, Exit: exit})
+		}
+	case *wire.StartMpirun:
+		t.send(&wire.HelperExited{Helper: wire.Mpirun, Exit: exit})
+	case *wire.StartDaemon:
+		t.send(&wire.HelperExited{Helper: wire.Daemon, Exit: exit})
+	default:
+		return false
 	}
-	s.lock.Lock()
-	close(s.done)
-	s.lock.Unlock()
+	return true
+}
+
+// passInput writes a piece of input, or its end, and reports whether more may follow.
+func passInput(to io.WriteCloser, data []byte) bool {
+	if to == nil {
+		return false
+	}
+	if len(data) == 0 {
+		to.Close()
+		return false
+	}
+	_, err := to.Write(data)
+	return err == nil
+}
+
+func (t *attempt) prepare(setup *wire.Prepare) {
+	t.closePort()
+	t.agent.link.Load().Widen(setup.Window)
+	t.pumps.Open(setup.Window)
+	var env []string
+	env, t.fault = t.setUp(setup)
+	parent := t.agent.parent
+	t.ranks = &rank.Group{
+		Parent: parent, Send: t.send, Setup: setup, Env: env, Pumps: t.pumps, PMI: pmi.NewHub(setup, t.send),
+	}
+	t.helpers = &helper.Group{
+		Parent: parent, Send: t.send, Setup: setup, Env: env, Dir: t.dir, MakeDir: t.agent.folders.MakeBelow,
+	}
+}
+
+func (t *attempt) closePort() {
+	if t.port != nil {
+		t.port.Close()
+		t.port = nil
+	}
+}
+
+// finish ends all that the attempt has started, sends the last of its output, and removes its files.
+func (t *attempt) finish() {
+	defer t.agent.forget(t.id)
+	t.closePort()
+	if t.ranks == nil {
+		return
+	}
+	slow := time.AfterFunc(slowFinish, func() {
+		t.pumps.Wait()
+		t.send(&wire.OutputEnded{})
+	})
+	defer slow.Stop()
+	t.killAll()
+	t.ranks.Close()
+	t.helpers.Close()
+	if t.ranks.Setup.Finding.Family.SpeaksPMI() {
+		scratch.RemoveSegments()
+	}
+	_ = os.Remove(t.hostfile())
+	scratch.RemoveAll(t.dir)
+}
+
+func (t *attempt) killAll() {
+	children := slices.Concat(t.helpers.Children(), t.ranks.Children())
 	for _, child := range children {
 		child.Signal(syscall.SIGKILL)
 	}
@@ -189,30 +202,6 @@ func (s *step) finish() {
 		<-child.Done
 	}
 	if len(children) > 0 {
-		s.parent.KillOrphans(s.owns, 5*time.Second)
+		t.agent.parent.KillOrphans(func(pid int) bool { return t.agent.owns(t.id, pid) }, orphanLimit)
 	}
-	s.pumps.Wait()
-	for _, c := range s.closers {
-		c.Close()
-	}
-	if s.setup != nil && s.setup.Finding.Family.SpeaksPMI() {
-		removeSegments()
-	}
-	if s.setup != nil {
-		_ = os.Remove(s.dir + ".hosts")
-		removeAll(s.dir)
-	}
-	s.mu.Lock()
-	delete(s.steps, s.id)
-	s.mu.Unlock()
-	s.send(wire.Message{Kind: wire.Finished})
-}
-
-// owns reports whether an orphan is this step's. One that has cleared its
-// environment could be anyone's, and goes with the last step that is running.
-func (s *step) owns(pid int) bool {
-	id, err := strconv.Atoi(environ.Get(proc.Environ(pid), markVariable))
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return id == s.id || err == nil && s.steps[id] == nil || len(s.steps) == 1
 }

@@ -1,4 +1,5 @@
-// Package jobdir is what the writer and the readers of a record share: the names in its folder, and its lease.
+// Package jobdir is what the writer and the readers of a record share: the names
+// in its folder, and the lease that shows whether its launcher is alive.
 package jobdir
 
 import "strconv"
@@ -9,14 +10,19 @@ const (
 	SummaryFile = "summary.json" // the final status without its steps; only a cache
 	LeaseFile   = "lease"
 	CancelFile  = "cancel"
+	// ReserveFile takes up space until the job ends, so that the end can be recorded on a full disk.
+	ReserveFile = "reserve"
+	// VerdictFile is made by whoever ends the job first: as an empty file by its launcher, or as
+	// a folder by a reader who gives that up for lost. Only one can succeed, also on NFS.
+	VerdictFile = "verdict"
 	// OutputPrefix and a number name a segment of the output's tail.
 	OutputPrefix = "output."
 )
 
-// Reserve is disk space set aside at the start, so that a job can still record its end on a full disk.
+// Reserve is the size of the ReserveFile.
 const Reserve = 64 << 10
 
-// Segment returns the path of a segment of the tail. It holds pieces, each a line and then the data:
+// Segment returns the name of a segment of the tail. It holds pieces, each a line and then the data:
 //
 //	AT STEP RANK FD LENGTH\n
-func Segment(dir string, n int) string { return dir + "/" + OutputPrefix + strconv.Itoa(n) }
+func Segment(n int) string { return OutputPrefix + strconv.Itoa(n) }

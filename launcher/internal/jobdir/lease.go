@@ -1,60 +1,162 @@
 package jobdir
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
-// A launcher renews its lease at this period, and counts as dead after LeaseLimit without that.
 const (
-	LeasePeriod = 5 * time.Second
-	LeaseLimit  = 90 * time.Second
+	// LeasePeriod is how often a launcher renews its lease.
+	LeasePeriod = 4 * time.Second
+	// LeaseLimit is the least time after which one on another host counts as dead without that.
+	LeaseLimit = 90 * time.Second
+	// CancelSignal makes a launcher look for its CancelFile at once.
+	CancelSignal = syscall.SIGUSR1
 )
 
-// processSpace is the same for two processes whose ids can be compared.
-var processSpace = sync.OnceValue(func() string {
+// A lease names the process that answers for a job. Its file is one line:
+//
+//	SPACE PID STARTED LIMIT
+//
+// The last two are missing in the lease of a client, and in any of the first release.
+type lease struct {
+	// space is the same for two processes whose ids can be compared.
+	space string
+	pid   int
+	// started tells the process from a later one with its id.
+	started string
+	limit   time.Duration // in seconds in the file
+	renewed time.Time
+}
+
+var ourSpace = sync.OnceValue(func() string {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	namespace, _ := os.Readlink("/proc/self/ns/pid")
 	return strings.TrimSpace(string(boot)) + namespace
 })
 
-// Lease names this process as the one that answers for a job.
-func Lease(dir string) error {
-	path := filepath.Join(dir, LeaseFile)
-	if err := os.WriteFile(path+".new", fmt.Appendf(nil, "%s %d\n", processSpace(), os.Getpid()), 0o600); err != nil {
+// startOf returns when a process started, in the kernel's ticks, or "" if it is dead.
+func startOf(pid int) string {
+	const stateField, startField = 0, 19 // counted from the one after the name
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	if len(fields) <= startField || string(fields[stateField]) == "Z" {
+		return ""
+	}
+	return string(fields[startField])
+}
+
+// LeaseForStart names this process as the one that is starting the job's launcher.
+func LeaseForStart(dir *os.Root) error {
+	return writeLease(dir, fmt.Sprintln(ourSpace(), os.Getpid()))
+}
+
+// Lease names this process as the job's launcher. Other hosts give it up after the limit.
+func Lease(dir *os.Root, limit time.Duration) error {
+	seconds := int(max(limit, LeaseLimit).Seconds())
+	return writeLease(dir, fmt.Sprintln(ourSpace(), os.Getpid(), startOf(os.Getpid()), seconds))
+}
+
+func writeLease(dir *os.Root, line string) error {
+	if err := dir.WriteFile(LeaseFile+".new", []byte(line), 0o600); err != nil {
 		return err
 	}
-	return os.Rename(path+".new", path)
+	return dir.Rename(LeaseFile+".new", LeaseFile)
 }
 
 // Renew shows that the launcher is alive. It works on a full disk.
-func Renew(dir string, now time.Time) {
-	_ = os.Chtimes(filepath.Join(dir, LeaseFile), now, now)
-}
+func Renew(dir *os.Root, now time.Time) { _ = dir.Chtimes(LeaseFile, now, now) }
 
-// Lost reports whether a job's launcher is dead, and when it was last seen.
-func Lost(dir string) (lost bool, seen time.Time) {
+func readLease(dir string) (l lease, err error) {
 	f, err := os.Open(filepath.Join(dir, LeaseFile)) // opening makes NFS look again
 	if err != nil {
-		if info, err := os.Stat(dir); err == nil {
-			seen = info.ModTime()
-		}
-		return true, seen.UTC()
+		return l, err
 	}
 	defer f.Close()
 	info, err := f.Stat()
 	if err != nil {
-		return false, seen
+		return l, err
 	}
-	var space string
-	var pid int
-	if _, _ = fmt.Fscan(f, &space, &pid); space == processSpace() {
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-		lost = err != nil || strings.Contains(string(stat), ") Z ")
+	var seconds int
+	_, _ = fmt.Fscan(f, &l.space, &l.pid, &l.started, &seconds)
+	l.limit = max(time.Duration(seconds)*time.Second, LeaseLimit)
+	l.renewed = info.ModTime().UTC()
+	return l, nil
+}
+
+// isSeenAlive reports whether the launcher is on this host, and is still there.
+func (l lease) isSeenAlive() bool {
+	return l.space == ourSpace() && l.started != "" && startOf(l.pid) == l.started
+}
+
+func (l lease) isSeenDead() bool {
+	if l.space != ourSpace() {
+		return false
 	}
-	return lost || time.Since(info.ModTime()) > LeaseLimit, info.ModTime().UTC()
+	started := startOf(l.pid)
+	return started == "" || l.started != "" && started != l.started
+}
+
+// Lost reports whether a job's launcher is dead, and when it was last seen.
+// One that can be seen to be alive is not, however long it has been stopped.
+func Lost(dir string) (lost bool, seen time.Time) {
+	l, err := readLease(dir)
+	if err != nil {
+		if info, err := os.Stat(dir); err == nil {
+			seen = info.ModTime().UTC()
+		}
+		return errors.Is(err, fs.ErrNotExist), seen
+	}
+	if verdict, err := os.Stat(filepath.Join(dir, VerdictFile)); err == nil && verdict.IsDir() {
+		return true, l.renewed
+	}
+	overdue := time.Since(l.renewed) > l.limit
+	return l.isSeenDead() || overdue && !l.isSeenAlive(), l.renewed
+}
+
+// GiveUp keeps a launcher that is only cut off from ending its job in another way later.
+// A reader calls it before it says that the launcher is lost.
+func GiveUp(dir string) {
+	if l, err := readLease(dir); err == nil && !l.isSeenDead() {
+		_ = os.Mkdir(filepath.Join(dir, VerdictFile), 0o700)
+	}
+}
+
+// IsGivenUp reports whether a reader has called GiveUp.
+func IsGivenUp(dir *os.Root) bool {
+	verdict, err := dir.Stat(VerdictFile)
+	return err == nil && verdict.IsDir()
+}
+
+// ClaimEnd is the launcher's side of GiveUp. It reports whether the job's end is still its own to give.
+func ClaimEnd(dir *os.Root) bool {
+	claim, err := dir.OpenFile(VerdictFile, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return !IsGivenUp(dir)
+	}
+	claim.Close()
+	return true
+}
+
+// Wake sends the CancelSignal to a job's launcher, if that is on this host.
+func Wake(dir string) {
+	l, err := readLease(dir)
+	if err != nil || l.space != ourSpace() || l.pid <= 0 {
+		return
+	}
+	// The handle comes first, so that the process that is checked is the one that is signalled.
+	if launcher, err := os.FindProcess(l.pid); err == nil {
+		if l.isSeenAlive() {
+			_ = launcher.Signal(CancelSignal)
+		}
+		_ = launcher.Release()
+	}
 }

@@ -1,25 +1,31 @@
-// Package keeper puts a keeper above a process that is run as `PROGRAM agent BACKEND`
-// or `PROGRAM launcher ID`. The keeper runs it again as the worker and, should
-// that fail, once more as the sweeper, with the same arguments and open files.
+// Package keeper puts a keeper above a process that is run as `PROGRAM agent BACKEND` or
+// `PROGRAM launcher ID`. The keeper runs the program again as the worker. If the worker
+// fails, the keeper runs it once more as the cleaner, to kill what the worker has left.
+// Both get the same arguments and open files.
 //
-// This happens in init, and the package imports nothing but syscall, so that
-// it comes before the other packages' set-up, which would take twice as long.
+// This happens in init, and the package imports nothing but syscall, so that it comes before
+// the other packages' set-up. Leaving it to main makes a short local job a fifth slower.
 package keeper
 
 import "syscall"
 
-// RoleVariable holds "worker TOKEN KEEPER" or "sweeper TOKEN KEEPER STATUS": a
+// RoleVariable holds "worker TOKEN KEEPER" or "cleaner TOKEN KEEPER STATUS": a
 // random word, the keeper's process id and the worker's exit status.
 const RoleVariable = "MPIYARN_KEEPER"
 
+// ProgramFD is the keeper's handle on the program, which an upgrade may remove or replace.
+const (
+	ProgramFD   = 9
+	programPath = "/proc/self/fd/9"
+)
+
 // The keeper waits as sh, because a Go process maps over a gigabyte and YARN
-// may count that. Being a subreaper survives both execs, so the sweeper is the
-// parent of all that the worker left. The last command is there so that sh
-// cannot exec the worker in its own place.
+// may count that. Being a subreaper survives both execs, so the cleaner is the
+// parent of all that the worker left.
 const script = `trap : HUP INT TERM USR1 USR2
 MPIYARN_KEEPER="worker $MPIYARN_KEEPER $$" "$0" "$@" && exit
-export MPIYARN_KEEPER="sweeper $MPIYARN_KEEPER $$ $?"
-exec "$0" "$@"`
+export MPIYARN_KEEPER="cleaner $MPIYARN_KEEPER $$ $?"
+exec ` + programPath + ` "$@"`
 
 const setChildSubreaper = 36
 
@@ -28,7 +34,8 @@ var Err error
 
 func init() {
 	args := arguments()
-	if _, hasRole := syscall.Getenv(RoleVariable); !hasRole && len(args) == 3 && (args[1] == "agent" || args[1] == "launcher") {
+	_, hasRole := syscall.Getenv(RoleVariable)
+	if !hasRole && len(args) == 3 && (args[1] == "agent" || args[1] == "launcher") {
 		Err = become(args)
 	}
 }
@@ -41,10 +48,36 @@ func become(args []string) error {
 	if len(uuid) < 36 {
 		return syscall.ENOENT
 	}
+	if err := holdProgram(); err != nil {
+		return err
+	}
+	if !isProgram(args[0]) {
+		args[0] = programPath
+	}
 	if args[1] == "agent" {
 		_ = syscall.Setenv("GOMAXPROCS", "1") // the host's cores are the ranks', and each would cost us memory
 	}
-	return syscall.Exec("/bin/sh", append([]string{"sh", "-c", script}, args...), append(syscall.Environ(), RoleVariable+"="+uuid[24:36]))
+	env := append(syscall.Environ(), RoleVariable+"="+uuid[24:36])
+	return syscall.Exec("/bin/sh", append([]string{"sh", "-c", script}, args...), env)
+}
+
+func holdProgram() error {
+	const pathOnly = 0x200000 // O_PATH, which needs no right to read the file
+	fd, err := syscall.Open("/proc/self/exe", pathOnly, 0)
+	if err != nil || fd == ProgramFD {
+		return err
+	}
+	defer syscall.Close(fd)
+	return syscall.Dup3(fd, ProgramFD, 0)
+}
+
+// isProgram reports whether a path still leads to the program that is running.
+func isProgram(path string) bool {
+	var named, held syscall.Stat_t
+	if syscall.Stat(path, &named) != nil || syscall.Fstat(ProgramFD, &held) != nil {
+		return false
+	}
+	return named.Dev == held.Dev && named.Ino == held.Ino
 }
 
 func read(path string) string {
@@ -61,9 +94,11 @@ func read(path string) string {
 // arguments returns the first few, since os.Args is not set yet.
 func arguments() (args []string) {
 	text := read("/proc/self/cmdline")
-	for start, i := 0, 0; i < len(text); i++ {
+	start := 0
+	for i := range len(text) {
 		if text[i] == 0 {
-			args, start = append(args, text[start:i]), i+1
+			args = append(args, text[start:i])
+			start = i + 1
 		}
 	}
 	return args

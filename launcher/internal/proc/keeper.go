@@ -13,10 +13,10 @@ import (
 
 // A Role is a process's part in a pair that cleans up after each other. See package keeper.
 type Role struct {
-	Sweeper bool
+	Cleaner bool
 	Token   string // random, and the same for both
-	Keeper  int    // its process id, which the sweeper has taken over
-	Status  int    // the worker's, for the sweeper
+	Keeper  int    // its process id, which the cleaner has taken over
+	Status  int    // the worker's, for the cleaner
 }
 
 // TakeRole returns this process's role, and keeps it from its children.
@@ -25,7 +25,8 @@ func TakeRole() (r Role, err error) {
 	if n, _ := fmt.Sscan(os.Getenv(keeper.RoleVariable), &name, &r.Token, &r.Keeper, &r.Status); n < 3 {
 		return r, fmt.Errorf("start a keeper, which needs /proc and /bin/sh: %w", cmp.Or(keeper.Err, os.ErrInvalid))
 	}
-	r.Sweeper = name == "sweeper"
+	r.Cleaner = name == "cleaner"
+	syscall.CloseOnExec(keeper.ProgramFD)
 	return r, os.Unsetenv(keeper.RoleVariable)
 }
 

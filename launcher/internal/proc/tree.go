@@ -62,8 +62,11 @@ func Tree(pid int) []int {
 	return tree
 }
 
-// SignalTree signals a process and all below it.
+// SignalTree signals a process and all below it, unless it has ended.
 func SignalTree(root *os.Process, sig syscall.Signal) {
+	if root.Signal(syscall.Signal(0)) != nil {
+		return
+	}
 	below := descendants(root.Pid)
 	_ = root.Signal(sig)
 	signalAll(below, sig)

@@ -15,13 +15,24 @@ import (
 	"github.com/mpiyarn/mpiyarn/launcher/record"
 )
 
-// Create makes a new job's folder. Ids count up, and one is never used twice.
-func Create(s record.Store) (id string, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("make a record: %w; free some space there, or choose another folder with MPIYARN_STATE_DIR", err)
-		}
-	}()
+// Create makes a new job's folder, and returns its id and a handle on it.
+// Ids count up, and one is never used twice.
+func Create(s record.Store) (id string, dir *os.Root, err error) {
+	id, err = makeFolder(s)
+	if err == nil {
+		dir, err = os.OpenRoot(s.Path(id))
+	}
+	if err == nil {
+		err = jobdir.LeaseForStart(dir)
+	}
+	if err != nil {
+		const fix = "free some space there, or choose another folder with MPIYARN_STATE_DIR"
+		return "", nil, fmt.Errorf("make a record: %w; %s", err, fix)
+	}
+	return id, dir, nil
+}
+
+func makeFolder(s record.Store) (string, error) {
 	if err := os.MkdirAll(s.Path(""), 0o700); err != nil {
 		return "", err
 	}
@@ -29,22 +40,44 @@ func Create(s record.Store) (id string, err error) {
 	lock := flock.New(counter + ".lock")
 	_ = lock.Lock() // where locks do not work, Mkdir still keeps ids apart
 	defer lock.Close()
-	text, _ := os.ReadFile(counter)
-	last, err := strconv.Atoi(strings.TrimSpace(string(text)))
-	if err != nil {
-		ids, _ := s.IDs()
-		for _, id := range ids {
-			last, _ = strconv.Atoi(id)
+	for next := lastID(s, counter) + 1; ; next++ {
+		id := strconv.Itoa(next)
+		err := os.Mkdir(s.Path(id), 0o700)
+		if err == nil {
+			return id, os.WriteFile(counter, []byte(id+"\n"), 0o600)
+		}
+		if !errors.Is(err, fs.ErrExist) {
+			return "", err
 		}
 	}
-	for err = fs.ErrExist; errors.Is(err, fs.ErrExist); err = os.Mkdir(s.Path(id), 0o700) {
-		last++
-		id = strconv.Itoa(last)
+}
+
+func lastID(s record.Store, counter string) int {
+	text, _ := os.ReadFile(counter)
+	last, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err == nil {
+		return last
 	}
-	if err != nil {
-		return "", err
+	if ids, _ := s.IDs(); len(ids) > 0 {
+		last, _ = strconv.Atoi(ids[len(ids)-1])
 	}
-	return id, errors.Join(os.WriteFile(counter, []byte(id+"\n"), 0o600), jobdir.Lease(s.Path(id)))
+	return last
+}
+
+// IsAt reports whether a job's folder is still where its id says.
+func IsAt(s record.Store, id string, dir *os.Root) bool {
+	ours, errOurs := dir.Stat(".")
+	there, errThere := os.Stat(s.Path(id))
+	return errOurs == nil && errThere == nil && os.SameFile(ours, there)
+}
+
+// IsCancelled reports whether the job has been asked to end.
+func IsCancelled(dir *os.Root) bool {
+	f, err := dir.Open(jobdir.CancelFile) // opening makes NFS look again
+	if err == nil {
+		f.Close()
+	}
+	return err == nil
 }
 
 // Prune removes ended jobs, oldest first, while they are too old or too many.

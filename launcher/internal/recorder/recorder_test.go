@@ -1,9 +1,13 @@
 package recorder
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -11,36 +15,180 @@ import (
 	"github.com/mpiyarn/mpiyarn/launcher/record"
 )
 
-func add(t *testing.T, store record.Store, ends bool) string {
-	id, err := Create(store)
+// A job is a record whose launcher is this process.
+type job struct {
+	*Writer
+	t     *testing.T
+	store record.Store
+	id    string
+}
+
+func newStore(t *testing.T) record.Store { return record.Store{Dir: t.TempDir()} }
+
+func begin(t *testing.T, store record.Store, leaseLimit time.Duration) *job {
+	id, dir, err := Create(store)
 	if err != nil {
 		t.Fatal(err)
 	}
-	w, _ := Append(store, id, func(record.Event) {})
-	if w.Add(record.Event{Kind: record.Submitted, Job: &record.Job{Version: record.Version, ID: id}}); ends {
-		w.Add(record.Event{Kind: record.Ended, Outcome: &record.Outcome{}})
-		_ = w.Close()
+	t.Cleanup(func() { dir.Close() })
+	submitted := record.Event{Time: time.Now(), Kind: record.Submitted, Job: &record.Job{Version: record.Version, ID: id}}
+	w, err := Open(dir, submitted, leaseLimit)
+	if err != nil {
+		t.Fatal(err)
 	}
-	_ = w.Flush()
-	return id
+	return &job{w, t, store, id}
 }
 
-func TestLeaseOfAnotherHost(t *testing.T) {
-	store := record.Store{Dir: t.TempDir()}
-	id := add(t, store, false)
-	_ = os.WriteFile(store.Path(id)+"/"+jobdir.LeaseFile, []byte("elsewhere 0\n"), 0o600)
-	for age, want := range map[time.Duration]record.State{jobdir.LeaseLimit / 2: record.Pending, 2 * jobdir.LeaseLimit: record.Failed} {
-		jobdir.Renew(store.Path(id), time.Now().Add(-age))
-		if s, _ := store.Summary(id); s.State != want {
-			t.Errorf("with a lease of age %s it is %s", age, s.State)
-		}
+func (j *job) succeed() (record.Event, error) {
+	return j.End(record.Event{Time: time.Now(), Kind: record.Ended, Outcome: &record.Outcome{}})
+}
+
+func (j *job) is(want record.State) {
+	j.t.Helper()
+	whole, _, err := j.store.Read(j.id)
+	summary, _ := j.store.Summary(j.id)
+	if whole.State != want || summary.State != want {
+		j.t.Errorf("job %s is %s, and %s by its summary; want %s (%v)", j.id, whole.State, summary.State, want, err)
+	}
+}
+
+// editLease changes one word of the lease, and makes that so old.
+func (j *job) editLease(index int, word string, age time.Duration) {
+	text, _ := j.dir.ReadFile(jobdir.LeaseFile)
+	words := strings.Fields(string(text))
+	words[index] = word
+	_ = j.dir.WriteFile(jobdir.LeaseFile, []byte(strings.Join(words, " ")), 0o600)
+	jobdir.Renew(j.dir, time.Now().Add(-age))
+}
+
+func TestALauncherThatIsSeenAliveIsNeverLost(t *testing.T) {
+	j := begin(t, newStore(t), 0)
+	jobdir.Renew(j.dir, time.Now().Add(-24*time.Hour))
+	j.is(record.Pending)
+}
+
+func TestAnotherProcessWithTheLaunchersIDIsNotTakenForIt(t *testing.T) {
+	j := begin(t, newStore(t), 0)
+	j.editLease(2, "1", 0)
+	j.is(record.Failed)
+}
+
+func TestALauncherOnAnotherHostHasItsWholeLimit(t *testing.T) {
+	j := begin(t, newStore(t), 5*time.Minute)
+	j.editLease(0, "elsewhere", 4*time.Minute)
+	j.is(record.Pending)
+	j.editLease(0, "elsewhere", 6*time.Minute)
+	j.is(record.Failed)
+}
+
+func TestAJobThatWasGivenUpStaysFailed(t *testing.T) {
+	j := begin(t, newStore(t), 0)
+	j.editLease(0, "elsewhere", time.Hour)
+	j.is(record.Failed)
+	jobdir.Renew(j.dir, time.Now())
+	j.is(record.Failed)
+	if end, _ := j.succeed(); end.Outcome.Cause != record.LauncherLost {
+		t.Errorf("its launcher ended it with %+v", end.Outcome)
+	}
+	j.is(record.Failed)
+}
+
+func TestALostJobDoesNotEndBeforeItsLastEvent(t *testing.T) {
+	j := begin(t, newStore(t), 0)
+	j.editLease(0, "elsewhere", time.Hour)
+	if status, _, _ := j.store.Read(j.id); status.Ended.Before(status.Submitted) {
+		t.Errorf("it was submitted at %s and ended at %s", status.Submitted, status.Ended)
+	}
+}
+
+func TestJobsNeverShareARecord(t *testing.T) {
+	store := newStore(t)
+	old := begin(t, store, 0)
+	reader := store.Follow(old.id)
+	_, _ = reader.Read()
+	if err := os.RemoveAll(store.Dir); err != nil {
+		t.Fatal(err)
+	}
+	fresh := begin(t, store, 0)
+	if fresh.id != old.id {
+		t.Fatalf("the ids are %s and %s", old.id, fresh.id)
+	}
+	_, _ = old.succeed()
+	_ = EndForLauncher(store, old.id, old.dir, record.Outcome{})
+	fresh.is(record.Pending)
+	_, _ = fresh.succeed()
+	if _, err := reader.Read(); !errors.Is(err, record.ErrNoJob) {
+		t.Errorf("the old job's reader got %v, and the state %s", err, reader.Status.State)
+	}
+}
+
+func TestAKeeperRecordsTheEndOfADeadLauncher(t *testing.T) {
+	j := begin(t, newStore(t), 0)
+	_, _ = io.WriteString(j.file, `{"kind":"cut sh`)
+	if err := EndForLauncher(j.store, j.id, j.dir, record.Outcome{Cause: record.LauncherLost}); err != nil {
+		t.Fatal(err)
+	}
+	j.is(record.Failed)
+}
+
+// A fullDisk has room for some bytes, and for more once the reserve is gone.
+type fullDisk struct {
+	io.WriteCloser
+	dir   *os.Root
+	room  int
+	freed bool
+}
+
+func (d *fullDisk) Write(data []byte) (int, error) {
+	if _, err := d.dir.Stat(jobdir.ReserveFile); err != nil && !d.freed {
+		d.freed = true
+		d.room += jobdir.Reserve
+	}
+	n, _ := d.WriteCloser.Write(data[:min(len(data), d.room)])
+	d.room -= n
+	if n < len(data) {
+		return n, syscall.ENOSPC
+	}
+	return n, nil
+}
+
+func TestTheEndIsRecordedOnAFullDisk(t *testing.T) {
+	for name, c := range map[string]struct {
+		steps  int
+		hasGap bool
+	}{"with all that the disk refused": {10, false}, "or else with which steps succeeded": {1000, true}} {
+		t.Run(name, func(t *testing.T) {
+			j := begin(t, newStore(t), 0)
+			stepAll := func(state func(id int) record.State) {
+				for id := 1; id <= c.steps; id++ {
+					_ = j.Write([]record.Event{{Kind: record.Stepped, Step: &record.Step{ID: id, State: state(id)}}})
+				}
+			}
+			stepAll(func(int) record.State { return record.Pending })
+			j.file = &fullDisk{WriteCloser: j.file, dir: j.dir, room: 200}
+			stepAll(func(id int) record.State {
+				return map[bool]record.State{true: record.Failed, false: record.Succeeded}[id == 7]
+			})
+			_, err := j.succeed()
+			j.is(record.Succeeded)
+			status, events, _ := j.store.Read(j.id)
+			hasGap := slices.ContainsFunc(events, func(e record.Event) bool { return e.Kind == record.Gap })
+			if hasGap != c.hasGap || (err != nil) != c.hasGap {
+				t.Errorf("the gap is %v, and the error %v", hasGap, err)
+			}
+			if status.StepCounts[record.Succeeded] != c.steps-1 || status.Steps[6].State != record.Failed {
+				t.Errorf("the steps are %v", status.StepCounts)
+			}
+		})
 	}
 }
 
 func TestPruneAndList(t *testing.T) {
-	store := record.Store{Dir: t.TempDir()}
+	store := newStore(t)
 	for i := range 12 {
-		add(t, store, i != 1)
+		if j := begin(t, store, 0); i != 1 {
+			_, _ = j.succeed()
+		}
 	}
 	expect := func(want string) {
 		t.Helper()
@@ -54,21 +202,22 @@ func TestPruneAndList(t *testing.T) {
 	Prune(store, time.Hour, 4, time.Now())
 	expect("[2 9 10 11 12]")
 	Prune(store, time.Hour, 4, time.Now().Add(2*time.Hour))
-	add(t, store, true)
+	begin(t, store, 0)
 	expect("[2 13]")
 }
 
 func TestTailKeepsTheEnd(t *testing.T) {
-	store := record.Store{Dir: t.TempDir()}
-	tail := NewTail(store.Path(add(t, store, false)), 1000)
+	j := begin(t, newStore(t), 0)
+	tail := NewTail(j.dir, 1000, func(error) {})
 	for i := range 5000 {
-		if tail.Add(1, 0, 1, fmt.Appendf(nil, "%9d\n", i)); i%7 == 0 && i < 4000 {
-			_ = tail.Flush()
+		tail.Add(1, 0, 1, fmt.Appendf(nil, "%9d\n", i))
+		if i%7 == 0 && i < 4000 {
+			tail.Flush()
 		}
 	}
-	_ = tail.Flush()
+	tail.Flush()
 	var kept []int64
-	store.FollowTail("1").Read(func(o record.Output) { kept = append(kept, o.At/10) })
+	j.store.FollowTail(j.id).Read(func(o record.Output) { kept = append(kept, o.At/10) })
 	if len(kept) < 100 || len(kept) > 150 || !slices.IsSorted(kept) || kept[len(kept)-100] != 4900 {
 		t.Errorf("it kept the lines %v", kept)
 	}

@@ -1,91 +1,146 @@
 // Package recorder makes, writes and removes records. Package record reads them.
+//
+// A writer reaches its job's folder through a handle, and never by its path. If the state
+// folder is removed, ids begin again, and that path may come to be another job's.
 package recorder
 
 import (
+	"cmp"
+	"crypto/rand"
 	"encoding/json"
+	"fmt"
+	"io"
 	"os"
-	"path/filepath"
-	"sync"
+	"strings"
 	"time"
 
 	"github.com/mpiyarn/mpiyarn/launcher/internal/jobdir"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/ranges"
 	"github.com/mpiyarn/mpiyarn/launcher/record"
-	"golang.org/x/sys/unix"
 )
 
-// A Writer appends to a record. Events that the disk refuses are kept and tried again.
+// maxLastWords is the most that the end of a job may add on a full disk, besides its own event.
+const maxLastWords = jobdir.Reserve / 2
+
+// A Writer appends to a record. Only one goroutine at a time may use it.
 type Writer struct {
-	mu      sync.Mutex
-	file    *os.File
-	dir     string
-	status  record.Status
-	pending []byte
-	hear    func(record.Event)
+	dir    *os.Root
+	file   io.WriteCloser
+	status record.Status
+	// pending holds the lines that the disk has refused so far.
+	pending    []byte
+	hasReserve bool
 }
 
-// Append opens a job's record for its one writer, who hears each event in order.
-// It takes the lease, so that the job does not read as ended.
-func Append(s record.Store, id string, hear func(record.Event)) (*Writer, error) {
-	w := &Writer{dir: s.Path(id), hear: hear}
-	_ = jobdir.Lease(w.dir)
-	if status, _, err := s.Read(id); err == nil {
-		w.status, w.pending = *status, []byte("\n") // its last line may be cut short
-	}
-	var err error
-	if w.file, err = os.OpenFile(filepath.Join(w.dir, jobdir.EventsFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err != nil {
+// Open takes the job's lease and writes its first event. See jobdir.Lease for the limit.
+func Open(dir *os.Root, submitted record.Event, leaseLimit time.Duration) (*Writer, error) {
+	if err := jobdir.Lease(dir, leaseLimit); err != nil {
 		return nil, err
 	}
-	_ = unix.Fallocate(int(w.file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, jobdir.Reserve)
-	return w, nil
+	w, err := openEvents(dir)
+	if err != nil {
+		return nil, err
+	}
+	return w, w.append(submitted)
 }
 
-// Add records an event, as of now. It reaches the disk at the next Flush.
-func (w *Writer) Add(e record.Event) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	e.Time = time.Now().UTC().Truncate(time.Millisecond)
-	line, _ := json.Marshal(e)
-	w.pending = append(append(w.pending, line...), '\n')
-	w.status.Apply(e)
-	w.hear(e)
+func openEvents(dir *os.Root) (*Writer, error) {
+	file, err := dir.OpenFile(jobdir.EventsFile, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	return &Writer{dir: dir, file: file}, err
 }
 
-// Flush writes what has been added.
-func (w *Writer) Flush() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// Write adds events. It keeps those that the disk refuses, and tries them again with the next.
+func (w *Writer) Write(events []record.Event) error {
+	if !w.hasReserve {
+		w.hasReserve = true
+		filling := make([]byte, jobdir.Reserve)
+		_, _ = rand.Read(filling) // some file systems store zeros in no space
+		_ = w.dir.WriteFile(jobdir.ReserveFile, filling, 0o600)
+	}
+	return w.append(events...)
+}
+
+func (w *Writer) append(events ...record.Event) error {
+	for _, e := range events {
+		line, _ := json.Marshal(e)
+		w.pending = append(append(w.pending, line...), '\n')
+		w.status.Apply(e)
+	}
 	if len(w.pending) == 0 {
 		return nil
 	}
 	n, err := w.file.Write(w.pending)
 	w.pending = w.pending[n:]
+	if err == nil {
+		w.pending = nil
+	}
 	return err
 }
 
-// Renew shows that the writer is alive.
-func (w *Writer) Renew(now time.Time) { jobdir.Renew(w.dir, now) }
-
-// Cancelled reports whether the job has been asked to end.
-func (w *Writer) Cancelled() bool {
-	f, err := os.Open(filepath.Join(w.dir, jobdir.CancelFile)) // opening makes NFS look again
-	f.Close()
-	return err == nil
+// End adds the last event and closes the record. It returns the end that readers see, which
+// is another if one of them has given the launcher up. An error says that something is missing.
+func (w *Writer) End(end record.Event) (record.Event, error) {
+	if !jobdir.ClaimEnd(w.dir) {
+		end.Outcome = new(GivenUp(w.status.Login))
+	}
+	var gap error
+	if full := w.append(); full != nil && len(w.pending) > maxLastWords {
+		gap = fmt.Errorf("some of its events could not be written: %w", full)
+		w.replacePendingWithGap(end.Time)
+	}
+	_ = w.dir.Remove(jobdir.ReserveFile)
+	if err := cmp.Or(w.append(end), w.file.Close(), gap); err != nil {
+		return end, err
+	}
+	writeSummary(w.dir, w.status)
+	return end, nil
 }
 
-// Close flushes a record that has its end, and gives back the space set aside.
-func (w *Writer) Close() error {
-	defer w.file.Close()
-	if err := w.Flush(); err != nil {
+// replacePendingWithGap keeps, of all that the disk has refused, only which steps succeeded.
+func (w *Writer) replacePendingWithGap(now time.Time) {
+	var succeeded []int
+	for _, step := range w.status.Steps {
+		if step.State == record.Succeeded {
+			succeeded = append(succeeded, step.ID)
+		}
+	}
+	text := ranges.Format(succeeded)
+	if len(text) > maxLastWords {
+		text = text[:strings.LastIndexByte(text[:maxLastWords], ',')]
+	}
+	line, _ := json.Marshal(record.Event{Time: now, Kind: record.Gap, Text: text})
+	w.pending = fmt.Appendf(nil, "\n%s\n", line) // the file's last line may be cut short
+}
+
+func writeSummary(dir *os.Root, status record.Status) {
+	status.Steps = nil
+	text, _ := json.Marshal(status)
+	_ = dir.WriteFile(jobdir.SummaryFile, text, 0o600) // it is only a cache
+}
+
+// GivenUp is the outcome of a job whose launcher came back after a reader had given it up.
+func GivenUp(login string) record.Outcome {
+	return record.Outcome{
+		Code:   record.ExitOurFault,
+		Cause:  record.LauncherLost,
+		Reason: fmt.Sprintf("the launcher on %s was silent for so long that the job was given up", login),
+	}
+}
+
+// EndForLauncher records the end of a job whose launcher has died.
+func EndForLauncher(s record.Store, id string, dir *os.Root, result record.Outcome) error {
+	w, err := openEvents(dir)
+	if err != nil {
 		return err
 	}
-	if info, err := w.file.Stat(); err == nil {
-		_ = w.file.Truncate(info.Size())
+	_ = dir.Remove(jobdir.ReserveFile)
+	w.pending = []byte("\n") // its last line may be cut short
+	end := record.Event{Time: time.Now().UTC().Truncate(time.Millisecond), Kind: record.Ended, Outcome: &result}
+	if err := cmp.Or(w.append(end), w.file.Close()); err != nil {
+		return err
 	}
-	w.mu.Lock()
-	summary := w.status
-	w.mu.Unlock()
-	summary.Steps = nil
-	text, _ := json.Marshal(summary)
-	_ = os.WriteFile(filepath.Join(w.dir, jobdir.SummaryFile), text, 0o600)
+	if status, _, err := s.Read(id); err == nil && IsAt(s, id, dir) {
+		writeSummary(dir, *status)
+	}
 	return nil
 }

@@ -18,48 +18,73 @@ func serveAgents(socket string) {
 	fmt.Println()
 	go func() {
 		for {
-			go agent(must(listener.Accept()), keys)
+			go serveAgent(must(listener.Accept()), keys)
 		}
 	}()
 	_, _ = io.Copy(io.Discard, input)
 }
 
-func agent(conn net.Conn, keys string) {
+// A fakeAgent has one rank, which prints nothing or as much as it may.
+type fakeAgent struct {
+	link          *wire.Link
+	attempt, rank int
+	program       string
+	credit        int
+	floods, asked bool
+}
+
+func serveAgent(conn net.Conn, keys string) {
 	link, err := wire.Accept(conn, keys, nil)
 	if err != nil {
 		return
 	}
 	defer link.Close()
-	link.Send(wire.Message{Kind: wire.Greeting, Hello: &wire.Hello{UID: os.Getuid(), Cores: []int{0}}})
-	var setup *wire.Setup
-	var rank, credit int
-	for floods, asked := false, false; ; {
-		m, err := link.Receive()
-		reply := func(r wire.Message) { r.Step, r.Rank = m.Step, rank; link.Send(r) }
-		switch {
-		case err != nil || m.Kind == wire.Quit:
+	a := &fakeAgent{link: link}
+	a.send(0, &wire.Hello{UID: os.Getuid(), Cores: []int{0}})
+	for {
+		e, err := link.Receive()
+		if _, quit := e.Message.(*wire.Quit); quit || err != nil {
 			return
-		case m.Kind == wire.Inspect:
-			reply(wire.Message{Kind: wire.Reply, Answer: &wire.Answer{Finding: mpi.Finding{Family: mpi.None}}})
-		case m.Kind == wire.Prepare:
-			setup, credit = m.Setup, m.Setup.Window
-			link.Widen(credit)
-		case m.Kind == wire.Start:
-			rank, floods = m.Ranks[0].Rank, setup.Commands[0][0] == "flood"
-		case m.Kind == wire.Credit:
-			credit += m.Code
-		case m.Kind == wire.Signal:
-			floods = false
-			reply(wire.Message{Kind: wire.Exited, Exit: &wire.Exit{Started: true, Ours: true}})
-		case m.Kind == wire.Finish:
-			reply(wire.Message{Kind: wire.Finished})
 		}
-		for ; floods && credit >= wire.MaxChunk; credit, asked = credit-wire.MaxChunk, false {
-			reply(wire.Message{Kind: wire.Output, Code: 1, Data: wire.Chunk()[:wire.MaxChunk]})
-		}
-		if floods && !asked {
-			asked = true
-			reply(wire.Message{Kind: wire.Want, Code: wire.MaxChunk})
-		}
+		a.handle(e)
+		a.flood()
+	}
+}
+
+func (a *fakeAgent) send(call int, m wire.Message) {
+	a.link.Send(wire.Encode(wire.Envelope{Attempt: a.attempt, Call: call, Message: m}))
+}
+
+func (a *fakeAgent) handle(e wire.Envelope) {
+	a.attempt = e.Attempt
+	switch m := e.Message.(type) {
+	case *wire.Inspect:
+		a.send(e.Call, &wire.Inspection{Finding: mpi.Finding{Family: mpi.None}})
+	case *wire.Prepare:
+		a.program = m.Commands[0][0]
+		a.credit = m.Window
+		a.link.Widen(m.Window)
+	case *wire.Start:
+		a.rank = m.Ranks[0].Rank
+		a.floods = a.program == "flood"
+	case *wire.Credit:
+		a.credit += m.Bytes
+	case *wire.Signal:
+		a.floods = false
+		a.send(0, &wire.RankExited{Rank: a.rank, Exit: wire.Exit{Ours: true}})
+	case *wire.Finish:
+		a.send(e.Call, &wire.Finished{})
+	}
+}
+
+func (a *fakeAgent) flood() {
+	for a.floods && a.credit >= wire.MaxChunk {
+		a.send(0, &wire.Output{Rank: a.rank, FD: 1, Data: wire.Chunk()[:wire.MaxChunk]})
+		a.credit -= wire.MaxChunk
+		a.asked = false
+	}
+	if a.floods && !a.asked {
+		a.asked = true
+		a.send(0, &wire.WantCredit{Bytes: wire.MaxChunk})
 	}
 }

@@ -33,7 +33,7 @@ func (*cluster) Terms(_ context.Context, req allocator.Request) (terms allocator
 
 func (c *cluster) Open(_ context.Context, job allocator.Job) (allocator.Session, error) {
 	for i := range processes {
-		c.sockets = append(c.sockets, fmt.Sprintf("@simulate-%d-%d", os.Getpid(), i))
+		c.sockets = append(c.sockets, fmt.Sprintf("@scale-%d-%d", os.Getpid(), i))
 		hosts := exec.Command(job.Binary, "hosts", c.sockets[i])
 		keys, ready := must(hosts.StdinPipe()), must(hosts.StdoutPipe())
 		must(0, hosts.Start())

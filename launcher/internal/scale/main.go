@@ -1,4 +1,4 @@
-// Simulate measures the real launcher, negotiation and SSH code against simulated
+// Scale measures the real launcher, negotiation and SSH code against simulated
 // agents, which speak the real protocol from other processes but start no ranks.
 package main
 
@@ -57,7 +57,7 @@ func compare(program string) {
 
 // run measures one job. Ranks that flood have a reader that stalls.
 func run(n int, program string) (starting, ending, peakMB float64) {
-	records := record.Store{Dir: must(os.MkdirTemp("", "simulate"))}
+	records := record.Store{Dir: must(os.MkdirTemp("", "scale"))}
 	defer os.RemoveAll(records.Dir)
 	shape, began := allocator.Shape{Min: n, Max: n, PerRank: allocator.Resources{CPUs: 1}}, time.Now()
 	client := must(launcher.Start(launcher.Spec{

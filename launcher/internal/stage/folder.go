@@ -49,7 +49,26 @@ func (f Folder) do(ctx context.Context, req request, body func(exchange) error) 
 	}
 }
 
-func (f Folder) once(ctx context.Context, req request, body func(exchange) error) (res response, err error) {
+// once returns as soon as ctx ends, even if the user's own file does not open, as a FIFO may not.
+func (f Folder) once(ctx context.Context, req request, body func(exchange) error) (response, error) {
+	type answer struct {
+		response
+		err error
+	}
+	answered := make(chan answer, 1)
+	go func() {
+		res, err := f.exchange(ctx, req, body)
+		answered <- answer{res, err}
+	}()
+	select {
+	case a := <-answered:
+		return a.response, a.err
+	case <-ctx.Done():
+		return response{}, context.Cause(ctx)
+	}
+}
+
+func (f Folder) exchange(ctx context.Context, req request, body func(exchange) error) (res response, err error) {
 	stream, err := f.Dial()
 	if err != nil {
 		return res, err
@@ -57,7 +76,8 @@ func (f Folder) once(ctx context.Context, req request, body func(exchange) error
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { stream.Close() })()
 	e := newExchange(counted{stream, f.Moved})
-	if err = e.Encode(req); err == nil && body != nil {
+	err = e.Encode(req)
+	if err == nil && body != nil {
 		err = body(e)
 	}
 	if err == nil {
@@ -132,18 +152,19 @@ func (f Folder) Upload(ctx context.Context, name, url string, ticket []byte) err
 
 // Collect brings new and changed files into dir, which it makes only if there are any.
 func (f Folder) Collect(ctx context.Context, dir string, patterns []string, limit int64) (files int, left Leftovers, err error) {
+	var arrived atomic.Int64 // a transfer that was given up may still be counting
 	res, err := f.do(ctx, request{Op: "collect", Patterns: patterns, Limit: limit}, func(e exchange) error {
-		files = 0
+		arrived.Store(0)
 		err := e.receiveBody(func(body io.Reader) error {
 			r := bufio.NewReader(body)
 			if head, _ := r.Peek(1); len(head) == 0 || head[0] == 0 { // an empty archive is all zeros
 				return nil
 			}
-			return unpackInto(dir, func(string) { files++ }, func(u unpacker) error { return u.tar(r) })
+			return unpackInto(dir, func(string) { arrived.Add(1) }, func(u unpacker) error { return u.tar(r) })
 		})
 		return errors.Join(err, e.Encode(err == nil))
 	})
-	return files, res.Left, err
+	return int(arrived.Load()), res.Left, err
 }
 
 // Remove deletes the folder.

@@ -3,7 +3,6 @@ package wire
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,80 +12,123 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
+// handshakeLimit is how long an agent waits for a launcher that has connected.
+const handshakeLimit = 2 * time.Minute
+
 // Go's P-256 is several times faster than its 25519 curves, and needs no tables worked out at the start.
 var algorithms = ssh.Config{
 	KeyExchanges: []string{ssh.KeyExchangeECDHP256},
 	Ciphers:      []string{ssh.CipherAES128GCM},
 }
 
+// banner is how each end tells the other its Version.
+var banner = fmt.Sprint("SSH-2.0-mpiyarn_", Version)
+
+func checkBanner(theirs []byte) error {
+	if string(theirs) != banner {
+		return fmt.Errorf("the other end is another build of mpiyarn: it speaks %.40q, and this one %q", theirs, banner)
+	}
+	return nil
+}
+
 // Connect is the launcher's end. It takes over the stream, and closes it on failure.
-func Connect(ctx context.Context, stream io.ReadWriteCloser, keys Keys, heartbeat time.Duration) (link *Link, hello *Hello, err error) {
+// Either end gives up on the other after the silenceLimit.
+func Connect(ctx context.Context, stream io.ReadWriteCloser, keys Keys, silenceLimit time.Duration) (*Link, *Hello, error) {
 	stop := context.AfterFunc(ctx, func() { stream.Close() })
-	defer func() {
-		if !stop() {
-			err = context.Cause(ctx)
-		}
-		if err != nil {
-			stream.Close()
-		}
-	}()
-	conn, _, requests, err := ssh.NewClientConn(asConn{stream}, "", &ssh.ClientConfig{
-		Config: algorithms, User: "launcher", Auth: []ssh.AuthMethod{ssh.PublicKeys(keys.launcher)}, HostKeyCallback: ssh.FixedHostKey(keys.agent),
+	link, hello, err := connect(stream, keys, silenceLimit)
+	if !stop() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		stream.Close()
+		return nil, nil, err
+	}
+	return link, hello, nil
+}
+
+func connect(stream io.ReadWriteCloser, keys Keys, silenceLimit time.Duration) (*Link, *Hello, error) {
+	// An agent opens no channels, so nothing has to discard them.
+	conn, _, packets, err := ssh.NewClientConn(asConn{stream}, "", &ssh.ClientConfig{
+		Config:          algorithms,
+		ClientVersion:   banner,
+		User:            "launcher",
+		Auth:            []ssh.AuthMethod{ssh.PublicKeys(keys.launcher)},
+		HostKeyCallback: ssh.FixedHostKey(keys.agent),
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	if _, _, err := conn.SendRequest("heartbeat", false, []byte(heartbeat.String())); err != nil {
+	if err := checkBanner(conn.ServerVersion()); err != nil {
 		return nil, nil, err
 	}
-	link = newLink(conn, requests, heartbeat) // an agent opens no channels, so nothing has to discard them
-	m, err := link.Receive()
-	if err == nil && m.Hello == nil {
+	if _, _, err := conn.SendRequest("heartbeat", false, []byte(silenceLimit.String())); err != nil {
+		return nil, nil, err
+	}
+	link := newLink(conn, packets, silenceLimit)
+	first, err := link.Receive()
+	hello, isHello := first.Message.(*Hello)
+	if err == nil && !isHello {
 		err = errors.New("the agent did not say hello")
 	}
 	if err != nil {
 		link.Close()
 	}
-	return link, m.Hello, err
+	return link, hello, err
 }
 
-// Accept is the agent's end. It calls serve, in a goroutine of its own, for each stream that the launcher opens.
-func Accept(stream io.ReadWriteCloser, forAgents string, serve func(Stream, ssh.Channel)) (*Link, error) {
+// Accept is the agent's end. It calls serveFolder, in a goroutine of its own, for each OpenFolder.
+func Accept(stream io.ReadWriteCloser, forAgents string, serveFolder func(name string, stream io.ReadWriter)) (*Link, error) {
+	config, err := serverConfig(forAgents)
+	if err != nil {
+		return nil, err
+	}
+	defer time.AfterFunc(handshakeLimit, func() { stream.Close() }).Stop()
+	conn, channels, packets, err := ssh.NewServerConn(asConn{stream}, config)
+	if err != nil {
+		return nil, fmt.Errorf("greet the launcher: %w", err)
+	}
+	if err := checkBanner(conn.ClientVersion()); err != nil {
+		return nil, err
+	}
+	first, ok := <-packets
+	if !ok {
+		return nil, errors.New("the launcher left")
+	}
+	silenceLimit, err := time.ParseDuration(string(first.Payload))
+	if err != nil {
+		return nil, err
+	}
+	go acceptChannels(channels, serveFolder)
+	return newLink(conn, packets, silenceLimit), nil
+}
+
+func serverConfig(forAgents string) (*ssh.ServerConfig, error) {
 	signer, launcher, err := parseKeys(forAgents)
 	if err != nil {
 		return nil, err
 	}
-	config := &ssh.ServerConfig{Config: algorithms, PublicKeyCallback: func(_ ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
+	config := &ssh.ServerConfig{Config: algorithms, ServerVersion: banner}
+	config.PublicKeyCallback = func(_ ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
 		if !bytes.Equal(key.Marshal(), launcher) {
 			return nil, errors.New("not this job's key")
 		}
 		return nil, nil
-	}}
+	}
 	config.AddHostKey(signer)
-	defer time.AfterFunc(2*time.Minute, func() { stream.Close() }).Stop()
-	conn, channels, requests, err := ssh.NewServerConn(asConn{stream}, config)
-	if err != nil {
-		return nil, fmt.Errorf("greet the launcher: %w", err)
-	}
-	first, ok := <-requests
-	if !ok {
-		return nil, errors.New("the launcher left")
-	}
-	heartbeat, err := time.ParseDuration(string(first.Payload))
-	if err != nil {
-		return nil, err
-	}
-	go func() {
-		for offer := range channels {
-			var header Stream
-			if err := json.Unmarshal(offer.ExtraData(), &header); err != nil {
-				_ = offer.Reject(ssh.UnknownChannelType, err.Error())
-			} else if channel, _, err := offer.Accept(); err == nil {
-				go serve(header, channel)
-			}
+	return config, nil
+}
+
+func acceptChannels(offers <-chan ssh.NewChannel, serveFolder func(string, io.ReadWriter)) {
+	for offer := range offers {
+		channel, _, err := offer.Accept()
+		if err != nil {
+			continue
 		}
-	}()
-	return newLink(conn, requests, heartbeat), nil
+		go func() {
+			defer channel.Close()
+			serveFolder(string(offer.ExtraData()), channel)
+		}()
+	}
 }
 
 // asConn gives a stream the methods that x/crypto/ssh asks for and never needs.

@@ -1,249 +1,224 @@
 package wire
 
 import (
-	"encoding/json"
 	"syscall"
 
 	"github.com/mpiyarn/mpiyarn/mpi"
 )
 
-// MaxChunk is the most output in one message.
-const MaxChunk = 128 << 10
+// Version is that of the whole protocol. Raise it with any change to a message. A launcher
+// runs its own binary as its agents, so another version means that the wrong file was run.
+const Version = 2
 
-// A Kind says what a Message means, and which of its fields matter.
-type Kind string
+// A Message is a pointer to one of the types in this file.
+type Message any
 
-// From the launcher.
-const (
-	Inspect Kind = "inspect" // Inquiry; answered with Answer
-	Listen  Kind = "listen"  // open a port for Probe, until Prepare; answered with Answer
-	Probe   Kind = "probe"   // Inquiry; answered with Answer
-	Survey  Kind = "survey"  // answered with the ranks that are alive, and those that are busy
-	Prepare Kind = "prepare" // Setup
-	Start   Kind = "start"   // Ranks
-	Mpirun  Kind = "mpirun"  // Words is the command, Text its hostfile; Code is 1 if all hosts have the same folder
-	Daemon  Kind = "daemon"  // Text is the command, Ranks are the placeholders to expect
-	Release Kind = "release" // let Rank's placeholder exit with Code, or the stand-ins for MpirunRank
-	Signal  Kind = "signal"  // Code to the ranks, or only to Ranks
-	Credit  Kind = "credit"  // Code more bytes of output may be sent
-	Finish  Kind = "finish"  // end all of the step; answered with Finished
-	Quit    Kind = "quit"
-)
-
-// From an agent.
-const (
-	Greeting    Kind = "hello"
-	Reply       Kind = "answer"
-	Output      Kind = "output"  // Data from Rank, on descriptor Code
-	Want        Kind = "want"    // Code bytes of output are waiting for credit
-	Exited      Kind = "exited"  // Exit of Rank, MpirunRank or DaemonRank
-	Fault       Kind = "fault"   // Rank has done what Exit says, and may still be running
-	Joined      Kind = "joined"  // a rank has called MPI_Init
-	Said        Kind = "said"    // mpirun or a daemon printed Text
-	Remote      Kind = "remote"  // mpirun ran its ssh with Words
-	Placed      Kind = "placed"  // mpirun has started Rank's placeholder, and added Words to its environment
-	Dropped     Kind = "dropped" // Rank's placeholder died before it was released
-	Finished    Kind = "finished"
-	Terminating Kind = "terminating" // the manager signalled the agent itself
-)
-
-// Barrier carries PMI's Keys both ways.
-const Barrier Kind = "barrier"
-
-// Stand-ins for a rank's number.
-const (
-	MpirunRank = -1
-	DaemonRank = -2
-)
-
-// A Message is one frame.
-type Message struct {
-	Kind    Kind
-	Step    int             `json:",omitempty"`
-	Rank    int             `json:",omitempty"`
-	Code    int             `json:",omitempty"`
-	Text    Text            `json:",omitempty"`
-	Words   Texts           `json:",omitempty"`
-	Keys    map[string]Text `json:",omitempty"`
-	Ranks   []Rank          `json:",omitempty"`
-	Hello   *Hello          `json:",omitempty"`
-	Inquiry *Inquiry        `json:",omitempty"`
-	Answer  *Answer         `json:",omitempty"`
-	Setup   *Setup          `json:",omitempty"`
-	Exit    *Exit           `json:",omitempty"`
-	Data    []byte          `json:"-"`
+// An Envelope says what a message belongs to.
+type Envelope struct {
+	// Attempt is 0 for a message about the agent as a whole.
+	Attempt int
+	// Call is 0 unless the message is a call, or the reply to the call with that id.
+	Call    int
+	Message Message
 }
 
-// Hello describes an agent and its host.
-type Hello struct {
-	UID  int
-	User string
-	// Machine is the same for agents that share a kernel and a network.
-	Machine string
-	// Dir and Shm are the agent's own folders, the second in memory.
-	Dir, Shm string
-	Cores    []int
-	// GPUs are those that the manager shows the agent, if it says.
-	GPUs []string
-	// Plain is set if the host has no fabric and no GPU.
-	Plain bool
-	// LockedKiB is the limit on locked memory, or -1 for none.
-	LockedKiB int64
-	Handover  []byte `json:",omitempty"`
+// messageTypes gives each message its number on the wire, which is its index.
+var messageTypes = []Message{
+	(*heartbeat)(nil), (*Hello)(nil), (*Terminating)(nil), (*Quit)(nil),
+	(*Inspect)(nil), (*Inspection)(nil), (*Listen)(nil), (*Listening)(nil),
+	(*Probe)(nil), (*Probed)(nil), (*Survey)(nil), (*Surveyed)(nil),
+	(*Input)(nil), (*InputTaken)(nil), (*Finish)(nil), (*Finished)(nil),
+	(*Prepare)(nil), (*Start)(nil), (*Signal)(nil), (*RankExited)(nil), (*RankFaulted)(nil),
+	(*Output)(nil), (*WantCredit)(nil), (*Credit)(nil), (*OutputEnded)(nil),
+	(*Joined)(nil), (*Barrier)(nil),
+	(*StartMpirun)(nil), (*RemoteCalled)(nil), (*StartDaemon)(nil), (*Placed)(nil), (*Dropped)(nil),
+	(*Release)(nil), (*ReleaseStandIns)(nil), (*HelperSaid)(nil), (*HelperExited)(nil),
 }
 
-// An Inquiry asks about a host.
-type Inquiry struct {
-	Dir      Text
-	Commands []Texts
-	Env      Texts
-	// Writable demands that the folder can be written.
-	Writable bool
-	Family   mpi.Family
-	Mpirun   Text
-	Wireup   string
-
-	// For Probe: where the first host listens, and what it will say.
-	Addresses []string
-	Word      string
-	Interface string
-}
-
-// An Answer replies to Inspect, Listen, Probe or Survey.
-type Answer struct {
-	// DirFault says why the folder cannot be used; Readable, that it can at least be read.
-	DirFault string `json:",omitempty"`
-	Readable bool   `json:",omitempty"`
-	// Missing lists the commands whose program is not there.
-	Missing []int `json:",omitempty"`
-	Finding mpi.Finding
-	Error   *mpi.Error `json:",omitempty"`
-
-	Routes []Route `json:",omitempty"`
-	Word   string  `json:",omitempty"`
-	// Port is free on the host.
-	Port int `json:",omitempty"`
-
-	Alive, Busy []int `json:",omitempty"`
-}
-
-// A Route is a host's end of a way to the first host's address To.
-type Route struct{ To, Interface, Address, Subnet string }
-
-// A Setup is what all of a step's processes under one agent have in common.
-type Setup struct {
-	Dir      Text
-	Commands []Texts
-	Env      Texts
-	// Own is set if the ranks run as the user, so that HOME and TMPDIR are theirs.
-	Own      bool
-	Hostfile string
-	Finding  mpi.Finding
-	// Watch asks for a look at which MPI the ranks load.
-	Watch bool
-	// Name and Mapping are set for direct wire-up, of Local of the Size ranks.
-	Name, Mapping string
-	Size, Local   int
-	// Window is how much output may be on its way at once.
-	Window           int
-	Terminal, Prompt bool
-	Stdin            bool
-}
-
-// A Rank is one process to start.
-type Rank struct {
-	Rank      int
-	Command   int   `json:",omitempty"`
-	Env       Texts `json:",omitempty"`
-	Cores     []int `json:",omitempty"`
-	MemoryMiB int64 `json:",omitempty"`
-	// Relay is the folder of its placeholder's FIFOs, if PMI goes through there.
-	Relay string `json:",omitempty"`
-}
-
-// An Exit is how a process ended, or what it did wrong.
-type Exit struct {
-	Code   int            `json:",omitempty"`
-	Signal syscall.Signal `json:",omitempty"`
-	// Started is false if it could not be started, for the reason in Detail.
-	Started bool
-	// Ours is set if we had told it to end.
-	Ours   bool      `json:",omitempty"`
-	Fault  FaultKind `json:",omitempty"`
-	Detail string    `json:",omitempty"`
-	// Joined and Left say that it called MPI_Init and MPI_Finalize, where the agent sees PMI.
-	Joined, Left bool `json:",omitempty"`
-}
-
-// ExitOf describes a process that has ended.
-func ExitOf(status syscall.WaitStatus) Exit {
-	if status.Signaled() {
-		return Exit{Started: true, Signal: status.Signal()}
+// Messages about the agent as a whole.
+type (
+	heartbeat struct{}
+	// Hello is an agent's first message. It describes the agent and its host.
+	Hello struct {
+		UID  int
+		User string
+		// Machine is the same for agents that share a kernel and a network.
+		Machine string
+		// Dir and Shm are the agent's own folders, the second in memory.
+		Dir, Shm string
+		// Fault says why the host cannot start ranks, if the agent knows that already.
+		Fault string `json:",omitempty"`
+		Cores []int
+		// GPUs are those that the manager shows the agent, if it says.
+		GPUs []string
+		// Plain is set if the host has no fabric and no GPU.
+		Plain    bool
+		Handover []byte `json:",omitempty"`
 	}
-	return Exit{Started: true, Code: status.ExitStatus()}
-}
-
-// A FaultKind is something that an agent saw a rank do.
-type FaultKind string
-
-// The faults, with what Detail holds.
-const (
-	Aborted    FaultKind = "abort"   // Code is MPI_Abort's
-	Overdrawn  FaultKind = "memory"  // what it used and was granted
-	WrongMPI   FaultKind = "mpi"     // the MPI that it loaded
-	Unserved   FaultKind = "pmi"     // the call
-	MissingLib FaultKind = "library" // the library
+	// Terminating says that the manager has sent TERM to the agent itself.
+	Terminating struct{}
+	// Quit asks the agent to clean up and leave.
+	Quit struct{}
 )
 
-// A Stream is the header of a bulk channel.
-type Stream struct {
-	Kind string
-	Step int
-	// Folder is the name of a private folder, which lasts as long as the agent.
-	Folder string
-}
+// The launcher's calls, each followed by its reply.
+type (
+	// Inspect asks whether the host can use a folder and some programs, and with which MPI.
+	Inspect struct {
+		Dir      Text
+		Commands []Texts
+		Env      Texts
+		// Writable demands that the folder can be written.
+		Writable bool
+		Family   mpi.Family
+		Mpirun   Text
+		Wireup   string
+	}
+	// Inspection answers Inspect.
+	Inspection struct {
+		// DirFault says why the folder cannot be used; Readable, that it can at least be read.
+		DirFault string `json:",omitempty"`
+		Readable bool   `json:",omitempty"`
+		// Missing lists the commands whose program is not there.
+		Missing []int `json:",omitempty"`
+		Finding mpi.Finding
+		Error   *mpi.Error `json:",omitempty"`
+	}
 
-// The kinds of Stream.
-const (
-	StdinStream = "stdin"
-	StageStream = "stage"
+	// Listen opens a port for the other hosts' probes, until Prepare.
+	Listen struct{ Interface string }
+	// Listening answers Listen.
+	Listening struct {
+		Routes []Route
+		// Word is what the port says.
+		Word string
+		// FreePort is another one, which nothing on the host uses.
+		FreePort int
+		Error    *mpi.Error `json:",omitempty"`
+	}
+
+	// Probe asks at which of the Addresses the host hears the Word.
+	Probe struct {
+		Addresses       []string
+		Word, Interface string
+	}
+	// Probed answers Probe.
+	Probed struct {
+		Routes []Route
+		Error  *mpi.Error `json:",omitempty"`
+	}
+
+	// Survey asks what the ranks are doing.
+	Survey struct{}
+	// Surveyed answers Survey with those that are still there.
+	Surveyed struct{ Busy, Idle []int }
+
+	// Input is for rank 0. Without Data it is the end.
+	Input struct {
+		Data []byte `json:"-"`
+	}
+	// InputTaken answers Input. Closed is set if rank 0 takes no more.
+	InputTaken struct{ Closed bool }
+
+	// Finish ends all that is left of an attempt.
+	Finish struct{}
+	// Finished answers Finish, and is the attempt's last message.
+	Finished struct{}
 )
 
-// Text is a string that JSON carries byte for byte.
-type Text string
-
-// MarshalJSON writes the bytes in base64.
-func (t Text) MarshalJSON() ([]byte, error) { return json.Marshal([]byte(t)) }
-
-// UnmarshalJSON is the reverse.
-func (t *Text) UnmarshalJSON(data []byte) error {
-	var raw []byte
-	err := json.Unmarshal(data, &raw)
-	*t = Text(raw)
-	return err
-}
-
-// Texts are strings without NUL bytes that JSON carries byte for byte.
-type Texts []string
-
-// MarshalJSON ends each with a NUL, and writes them as one Text.
-func (t Texts) MarshalJSON() ([]byte, error) {
-	var raw []byte
-	for _, s := range t {
-		raw = append(append(raw, s...), 0)
+// Messages about ranks.
+type (
+	// Prepare gives what all of an attempt's processes under one agent have in common.
+	Prepare struct {
+		Dir      Text
+		Commands []Texts
+		Env      Texts
+		// Own is set if the ranks run as the user, so that HOME and TMPDIR are theirs.
+		Own      bool
+		Hostfile string
+		Finding  mpi.Finding
+		// Watch asks for a look at which MPI the ranks load.
+		Watch bool
+		// Name and Mapping are set for direct wire-up, of Local of the Size ranks.
+		Name, Mapping string
+		Size, Local   int
+		// Window is how much output may be on its way at once.
+		Window int
+		// Terminal gives the ranks one for their output. Prompt shows rank 0's unfinished lines.
+		Terminal, Prompt bool
+		Stdin            bool
 	}
-	return json.Marshal(raw)
-}
-
-// UnmarshalJSON is the reverse.
-func (t *Texts) UnmarshalJSON(data []byte) error {
-	var all Text
-	err := all.UnmarshalJSON(data)
-	*t = nil
-	for start, i := 0, 0; i < len(all); i++ {
-		if all[i] == 0 {
-			*t, start = append(*t, string(all[start:i])), i+1
-		}
+	// Start starts ranks.
+	Start struct{ Ranks []Rank }
+	// Signal is for the Ranks or, if there are none, for all.
+	Signal struct {
+		Signal syscall.Signal
+		Ranks  []int `json:",omitempty"`
+		// Ending is set if it is meant to end them, so that their death is no fault of theirs.
+		Ending bool `json:",omitempty"`
 	}
-	return err
-}
+	// RankExited says that a rank has ended, or could not be started.
+	RankExited struct {
+		Rank int
+		Exit Exit
+	}
+	// RankFaulted says what a rank has done wrong. It may still be running.
+	RankFaulted struct {
+		Rank  int
+		Fault Fault
+	}
+	// Joined says that a rank has called MPI_Init.
+	Joined struct{ Rank int }
+	// Barrier carries PMI's keys: from an agent whose ranks have all entered, and then back to all.
+	Barrier struct{ Keys map[string]Text }
+)
+
+// Messages about output, which is sent on credit.
+type (
+	// Output is a piece of a rank's stream, of at most MaxChunk bytes.
+	Output struct {
+		Rank, FD int
+		Data     []byte `json:"-"`
+	}
+	// WantCredit says that a piece is waiting which is larger than the whole window.
+	WantCredit struct{ Bytes int }
+	// Credit allows that much more output.
+	Credit struct{ Bytes int }
+	// OutputEnded says that all output has been sent. It comes only if Finished is late.
+	OutputEnded struct{}
+)
+
+// Messages about mpirun and its daemons, which are called helpers.
+type (
+	// StartMpirun starts it. SameDir is set if all hosts have the same working folder.
+	StartMpirun struct {
+		Argv     Texts
+		Hostfile string
+		SameDir  bool
+	}
+	// RemoteCalled says that mpirun has run our stand-in for ssh.
+	RemoteCalled struct{ Args Texts }
+	// StartDaemon runs the command that mpirun gave its ssh. It will start the Ranks' placeholders.
+	StartDaemon struct {
+		Command Text
+		Ranks   []int
+	}
+	// Placed says that a rank's placeholder has started, and what mpirun added to its variables.
+	Placed struct {
+		Rank int
+		Env  Texts
+	}
+	// Dropped says that a rank's placeholder died before it was released.
+	Dropped struct{ Rank int }
+	// Release lets a rank's placeholder exit with success.
+	Release struct{ Rank int }
+	// ReleaseStandIns lets the stand-ins for ssh exit.
+	ReleaseStandIns struct{}
+	// HelperSaid carries what a helper printed.
+	HelperSaid struct{ Text Text }
+	// HelperExited says that a helper has ended, or could not be started.
+	HelperExited struct {
+		Helper Helper
+		Exit   Exit
+	}
+)

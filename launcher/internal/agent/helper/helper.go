@@ -1,8 +1,11 @@
-package agent
+// Package helper runs the processes of an MPI's own: mpirun, with our stand-in for
+// its ssh, and its daemons, with our placeholders for their ranks.
+package helper
 
 import (
-	"errors"
+	"fmt"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/mpiyarn/mpiyarn/launcher/internal/environ"
@@ -11,79 +14,135 @@ import (
 	"github.com/mpiyarn/mpiyarn/mpi"
 )
 
-// maxWords bounds what we pass on of mpirun's and a daemon's own output.
-const maxWords = 1 << 20
+const (
+	// maxWords bounds what we pass on of a helper's own output.
+	maxWords = 1 << 20
+	// lastWordsLimit is how long the news of a helper's exit waits for what it printed.
+	lastWordsLimit = 25 * time.Millisecond
+)
 
-// helperEnv keeps the MPI's session files in the step's folder, and its threads from mapping an arena each.
-// Open MPI reads SHELL if it does not know the account's, and warns if it knows neither.
-func (s *step) helperEnv() []string {
-	return environ.Merge(environ.WithoutManager(s.env), []string{"TMPDIR=" + s.dir, "MALLOC_ARENA_MAX=1", "SHELL=/bin/bash"})
+// A Group is an attempt's helpers under one agent. Only one goroutine at a time may use it.
+type Group struct {
+	Parent *proc.Parent
+	// Send may be called from any goroutine.
+	Send  func(wire.Message)
+	Setup *wire.Prepare
+	// Env is that of the ranks.
+	Env []string
+	// Dir is the attempt's folder. MakeDir makes it.
+	Dir     string
+	MakeDir func(string) error
+
+	children     []*proc.Child
+	files        []*os.File // are closed in the end
+	hold         *os.File   // keeps the stand-ins waiting, or is nil
+	placeholders map[int]*placeholder
 }
 
-// startHelper starts mpirun or a daemon, and reports its words and its end.
-func (s *step) startHelper(role int, build func() (proc.Command, error)) {
-	child, words, err := s.spawnHelper(build)
-	if err != nil {
-		s.send(wire.Message{Kind: wire.Exited, Rank: role, Exit: &wire.Exit{Code: 126, Detail: err.Error()}})
-		return
-	}
-	s.helpers = append(s.helpers, child)
-	heard := make(chan struct{})
-	go func() {
-		defer close(heard)
-		buf := make([]byte, 4096)
-		for total := 0; ; {
-			n, err := words.Read(buf)
-			if total += n; n > 0 && total <= maxWords {
-				s.send(wire.Message{Kind: wire.Said, Rank: role, Text: wire.Text(buf[:n])})
-			}
-			if err != nil {
-				return
-			}
-		}
-	}()
-	go func() {
-		<-child.Done
-		if !child.Status.Signaled() {
-			select {
-			case <-heard:
-			case <-time.After(linger / 10):
-			}
-		}
-		s.send(wire.Message{Kind: wire.Exited, Rank: role, Exit: new(wire.ExitOf(child.Status))})
-	}()
+// environment keeps the MPI's session files in the attempt's folder, and its threads from mapping
+// an arena each. Open MPI reads SHELL if it does not know the account's, and warns if it knows neither.
+func (g *Group) environment() []string {
+	ours := []string{"TMPDIR=" + g.Dir, "MALLOC_ARENA_MAX=1", "SHELL=/bin/bash"}
+	return environ.Merge(environ.WithoutManager(g.Env), ours)
 }
 
-func (s *step) spawnHelper(build func() (proc.Command, error)) (*proc.Child, *os.File, error) {
-	if err := errors.Join(s.fault, s.mkdir(s.dir)); err != nil {
-		return nil, nil, err
+// start starts a helper once its files are ready, and reports its words and its end.
+func (g *Group) start(helper wire.Helper, command proc.Command, prepareFiles func() error) {
+	err := g.prepareFolder()
+	if err == nil {
+		err = prepareFiles()
 	}
-	if len(s.helpers) == 0 { // Open MPI's daemons check that it is there, on every host
-		if err := s.writeStandIn(); err != nil {
-			return nil, nil, err
-		}
+	if err == nil {
+		err = g.spawn(helper, command)
 	}
-	c, err := build()
 	if err != nil {
-		return nil, nil, err
+		g.Send(&wire.HelperExited{Helper: helper, Exit: wire.FailedStart(err)})
 	}
+}
+
+func (g *Group) prepareFolder() error {
+	if len(g.children) > 0 {
+		return nil
+	}
+	if err := g.MakeDir(g.Dir); err != nil {
+		return err
+	}
+	return g.writeStandIn() // Open MPI's daemons check that it is there, on every host
+}
+
+func (g *Group) spawn(helper wire.Helper, command proc.Command) error {
 	words, theirs, err := os.Pipe()
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
 	defer theirs.Close()
-	s.closeAtEnd(words)
-	c.Files = []*os.File{nil, theirs, theirs}
-	if s.setup.Finding.Family != mpi.OpenMPI {
+	g.files = append(g.files, words)
+	command.Files = []*os.File{nil, theirs, theirs}
+	if g.Setup.Finding.Family != mpi.OpenMPI {
 		// Hydra passes the end of its input on to rank 0's proxy, and fails if that has already left.
 		input, held, err := os.Pipe()
 		if err != nil {
-			return nil, nil, err
+			return err
 		}
 		defer input.Close()
-		s.closeAtEnd(held)
-		c.Files[0] = input
+		g.files = append(g.files, held)
+		command.Files[0] = input
 	}
-	child, err := s.parent.Start(c)
-	return child, words, err
+	child, err := g.Parent.Start(command)
+	if err != nil {
+		return err
+	}
+	g.children = append(g.children, child)
+	allHeard := make(chan struct{})
+	go g.reportWords(words, allHeard)
+	go g.reportExit(helper, child, allHeard)
+	return nil
+}
+
+func (g *Group) reportWords(words *os.File, allHeard chan<- struct{}) {
+	defer close(allHeard)
+	buf := make([]byte, 4096)
+	for total := 0; ; {
+		n, err := words.Read(buf)
+		total += n
+		if n > 0 && total <= maxWords {
+			g.Send(&wire.HelperSaid{Text: wire.Text(buf[:n])})
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (g *Group) reportExit(helper wire.Helper, child *proc.Child, allHeard <-chan struct{}) {
+	<-child.Done
+	if !child.Status.Signaled() {
+		select {
+		case <-allHeard:
+		case <-time.After(lastWordsLimit):
+		}
+	}
+	g.Send(&wire.HelperExited{Helper: helper, Exit: wire.ExitOf(child.Status)})
+}
+
+// makeFIFO opens both ends, so that it neither waits for the other process nor sees it leave.
+func (g *Group) makeFIFO(path string) (*os.File, error) {
+	if err := syscall.Mkfifo(path, 0o600); err != nil {
+		return nil, fmt.Errorf("make %s: %w", path, err)
+	}
+	f, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err == nil {
+		g.files = append(g.files, f)
+	}
+	return f, err
+}
+
+// Children returns the helpers that have been started.
+func (g *Group) Children() []*proc.Child { return g.children }
+
+// Close follows their end.
+func (g *Group) Close() {
+	for _, f := range g.files {
+		f.Close()
+	}
 }

@@ -1,4 +1,5 @@
-package agent
+// Package network finds the ways by which hosts reach each other.
+package network
 
 import (
 	"cmp"
@@ -17,7 +18,11 @@ import (
 	"github.com/mpiyarn/mpiyarn/mpi"
 )
 
-const probeLimit = 4 * time.Second
+const (
+	probeLimit = 4 * time.Second
+	// othersLimit is how long the other addresses get once one has worked.
+	othersLimit = 200 * time.Millisecond
+)
 
 // routes returns this host's IPv4 addresses, the fastest network first and loopback last.
 func routes() (found []wire.Route) {
@@ -31,7 +36,8 @@ func routes() (found []wire.Route) {
 		}
 		addresses, _ := nic.Addrs()
 		for _, address := range addresses {
-			if ip, subnet, err := net.ParseCIDR(address.String()); err == nil && ip.To4() != nil && nic.Flags&net.FlagUp != 0 {
+			ip, subnet, err := net.ParseCIDR(address.String())
+			if err == nil && ip.To4() != nil && nic.Flags&net.FlagUp != 0 {
 				found = append(found, wire.Route{Interface: nic.Name, Address: ip.String(), Subnet: subnet.String()})
 			}
 		}
@@ -40,71 +46,84 @@ func routes() (found []wire.Route) {
 	return found
 }
 
-func noSuchInterface(name string) *wire.Answer {
+// routesOn returns those of one interface, or all if its name is "".
+func routesOn(nic string) ([]wire.Route, *mpi.Error) {
 	var names []string
+	var found []wire.Route
 	for _, r := range routes() {
 		names = append(names, r.Interface)
+		if nic == "" || r.Interface == nic {
+			found = append(found, r)
+		}
 	}
-	return &wire.Answer{Error: &mpi.Error{Reason: fmt.Sprintf("no interface %q has an IPv4 address", name), Fix: "give --interface one of " + strings.Join(slices.Compact(names), ", ")}}
+	if nic != "" && len(found) == 0 {
+		return nil, &mpi.Error{
+			Reason: fmt.Sprintf("no interface %q has an IPv4 address", nic),
+			Fix:    "give --interface one of " + strings.Join(slices.Compact(names), ", "),
+		}
+	}
+	return found, nil
 }
 
-// listen opens a port that says a random word and nothing else. By that word
-// other hosts know that an address leads here, and not to a twin such as docker0.
-func (s *step) listen(nic string) *wire.Answer {
-	answer := &wire.Answer{Word: rand.Text(), Routes: routes()}
-	if nic != "" {
-		if answer.Routes = slices.DeleteFunc(answer.Routes, func(r wire.Route) bool { return r.Interface != nic }); len(answer.Routes) == 0 {
-			return noSuchInterface(nic)
-		}
+// Listen opens a port that says a random word and nothing else, until it is closed. By that
+// word other hosts know that an address leads here, and not to a twin such as docker0.
+// The port is nil if the reply has an Error.
+func Listen(nic string) (reply *wire.Listening, port io.Closer) {
+	own, fault := routesOn(nic)
+	if fault != nil {
+		return &wire.Listening{Error: fault}, nil
 	}
 	listener, err := net.Listen("tcp4", ":0")
 	if err != nil {
-		return &wire.Answer{Error: &mpi.Error{Reason: err.Error()}}
+		return &wire.Listening{Error: &mpi.Error{Reason: err.Error()}}, nil
 	}
-	s.closeAtEnd(listener)
-	s.lock.Lock()
-	s.beacon = listener
-	s.lock.Unlock()
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			_, _ = io.WriteString(conn, answer.Word)
-			conn.Close()
-		}
-	}()
-	for i, r := range answer.Routes {
-		answer.Routes[i].To = net.JoinHostPort(r.Address, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+	reply = &wire.Listening{Word: rand.Text(), Routes: own}
+	go sayToAll(listener, reply.Word)
+	for i, r := range own {
+		own[i].To = net.JoinHostPort(r.Address, strconv.Itoa(portOf(listener)))
 	}
 	if spare, err := net.Listen("tcp4", ":0"); err == nil {
-		answer.Port = spare.Addr().(*net.TCPAddr).Port
+		reply.FreePort = portOf(spare)
 		spare.Close()
 	}
-	return answer
+	return reply, listener
 }
 
-// probe returns the routes by which this host reaches the listener. Once one
-// works, the others get only a moment more.
-func probe(q *wire.Inquiry) *wire.Answer {
+func portOf(l net.Listener) int { return l.Addr().(*net.TCPAddr).Port }
+
+func sayToAll(listener net.Listener, word string) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		_, _ = io.WriteString(conn, word)
+		conn.Close()
+	}
+}
+
+// Probe returns the routes by which this host reaches another's Listen.
+func Probe(q *wire.Probe) *wire.Probed {
+	if q.Interface != "" {
+		if _, fault := routesOn(q.Interface); fault != nil {
+			return &wire.Probed{Error: fault}
+		}
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), probeLimit)
 	defer cancel()
-	own, results := routes(), make(chan wire.Route, len(q.Addresses))
-	if q.Interface != "" && !slices.ContainsFunc(own, func(r wire.Route) bool { return r.Interface == q.Interface }) {
-		return noSuchInterface(q.Interface)
-	}
+	own := routes()
+	results := make(chan wire.Route, len(q.Addresses))
 	for _, address := range q.Addresses {
 		go func() { results <- reach(ctx, address, q.Word, own) }()
 	}
-	answer := &wire.Answer{}
+	reply := &wire.Probed{}
 	for range q.Addresses {
 		if route := <-results; route.To != "" {
-			answer.Routes = append(answer.Routes, route)
-			defer time.AfterFunc(200*time.Millisecond, cancel).Stop()
+			reply.Routes = append(reply.Routes, route)
+			defer time.AfterFunc(othersLimit, cancel).Stop()
 		}
 	}
-	return answer
+	return reply
 }
 
 func reach(ctx context.Context, address, word string, own []wire.Route) (route wire.Route) {

@@ -1,151 +1,146 @@
-package agent
+// Package pump sends what ranks print to the launcher, in whole lines and on credit.
+package pump
 
 import (
 	"bytes"
 	"errors"
-	"io"
-	"os"
 	"sync"
 	"time"
 
+	"github.com/mpiyarn/mpiyarn/launcher/internal/proc"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/wire"
-	"golang.org/x/sys/unix"
 )
 
 const (
 	// maxLine is the most of an unfinished line that is held back.
 	maxLine = 64 << 10
-	// promptPause is how long rank 0's unfinished line waits for more.
+	// promptPause is how long a prompt waits for the rest of its line.
 	promptPause = 100 * time.Millisecond
-	// linger is how long a rank's children may keep its streams open after it.
-	linger = 250 * time.Millisecond
+	// Most ranks print little. One that fills its firstBuffer gets a large one.
+	firstBuffer = 4096
+	// copyLimit is the largest piece that is copied out of its buffer. A larger one takes the buffer along.
+	copyLimit = wire.MaxChunk / 8
 )
 
-// credit is how much output the launcher has room for. Without it, ranks wait.
-type credit struct {
-	turn   sync.Mutex
-	mu     sync.Mutex
-	more   sync.Cond
-	window int
-	left   int
+// A Station has the pumps of one attempt, which share its credit. Any goroutine may use it.
+type Station struct {
+	send    func(wire.Message)
+	running sync.WaitGroup
+	// turn is held by the pump that is waiting for credit.
+	turn sync.Mutex
+
+	mu             sync.Mutex // guards the rest
+	more           sync.Cond
+	window, credit int
 }
 
-func newCredit(window int) *credit {
-	c := &credit{window: window, left: window}
-	c.more.L = &c.mu
-	return c
+// NewStation returns a station with no credit.
+func NewStation(send func(wire.Message)) *Station {
+	s := &Station{send: send}
+	s.more.L = &s.mu
+	return s
 }
 
-func (c *credit) add(n int) {
-	c.mu.Lock()
-	c.left += n
-	c.mu.Unlock()
-	c.more.Signal()
+// Open gives the first credit, before any pump starts.
+func (s *Station) Open(window int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.window = window
+	s.credit += window
 }
 
-// emit takes over the data, and sends it once there is room.
-func (s *step) emit(r *rank, fd int, data []byte) {
-	c := s.credit
-	c.turn.Lock()
-	defer c.turn.Unlock()
-	if len(data) > c.window { // the launcher lends room for these, a few at a time
-		s.send(wire.Message{Kind: wire.Want, Code: len(data)})
+// Credit allows that much more output.
+func (s *Station) Credit(bytes int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.credit += bytes
+	s.more.Signal()
+}
+
+// Wait waits until all streams have ended, and all their data has been sent.
+func (s *Station) Wait() { s.running.Wait() }
+
+// emit takes over the piece's data, and sends it once there is credit. Until then the rank has to wait.
+func (s *Station) emit(piece *wire.Output) {
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	size := len(piece.Data)
+	s.mu.Lock()
+	if size > s.window { // the launcher lends room for these, a few at a time
+		s.send(&wire.WantCredit{Bytes: size})
 	}
-	c.mu.Lock()
-	for c.left < len(data) {
-		c.more.Wait()
+	for s.credit < size {
+		s.more.Wait()
 	}
-	c.left -= len(data)
-	c.mu.Unlock()
-	s.send(wire.Message{Kind: wire.Output, Rank: r.Rank.Rank, Code: fd, Data: data})
+	s.credit -= size
+	s.mu.Unlock()
+	s.send(piece)
 }
 
-// pump sends one of a rank's streams, in whole lines. The start of it also goes to first.
-func (s *step) pump(r *rank, fd int, pipe *os.File, first chan<- []byte) {
-	source := &rankPipe{File: pipe, afterlife: 1 << 20}
-	go func() {
-		<-r.Done
-		source.closeIn(linger)
-	}()
-	s.pumps.Go(func() {
-		held := make([]byte, 0, 4096)
-		for {
-			n, err := source.read(held[len(held):cap(held)], s.setup.Prompt && r.Rank.Rank == 0 && len(held) > 0)
-			if held = held[:len(held)+n]; first != nil {
-				first <- bytes.Clone(held)
-				first = nil
-			}
-			whole, full := bytes.LastIndexByte(held, '\n')+1, len(held) == cap(held)
-			if err != nil || len(held)-whole >= maxLine {
-				whole = len(held)
-			}
-			if whole > wire.MaxChunk/8 {
-				lines := held[:whole]
-				held = append(wire.Chunk(), held[whole:]...)
-				s.emit(r, fd, lines)
-			} else if whole > 0 {
-				s.emit(r, fd, bytes.Clone(held[:whole]))
-				held = held[:copy(held, held[whole:])]
-			}
-			if err != nil && !errors.Is(err, errPause) {
-				return
-			}
-			if full && cap(held) < wire.MaxChunk { // most ranks print little; this one earns a large buffer
-				held = append(wire.Chunk(), held...)
-				source.widen()
-			}
+// A Pump empties one of a rank's streams.
+type Pump struct {
+	Rank, FD int
+	Stream   *proc.Stream
+	// Prompts is set if an unfinished line may be a question to the user.
+	Prompts bool
+	// First, unless it is nil, gets a copy of the first data. It must have room for that.
+	First chan<- []byte
+
+	station *Station
+	held    []byte // what has been read and not sent
+}
+
+// Start runs a pump until its stream ends.
+func (s *Station) Start(p Pump) {
+	p.station = s
+	p.held = make([]byte, 0, firstBuffer)
+	s.running.Go(p.run)
+}
+
+func (p *Pump) run() {
+	for {
+		err := p.read()
+		wasFull := len(p.held) == cap(p.held)
+		ready := bytes.LastIndexByte(p.held, '\n') + 1
+		if err != nil || len(p.held)-ready >= maxLine {
+			ready = len(p.held)
 		}
-	})
-}
-
-var errPause = errors.New("the rank has paused")
-
-// A rankPipe is a stream that ends soon after its rank, even if a child of the rank keeps it open.
-type rankPipe struct {
-	*os.File
-	mu        sync.Mutex
-	closing   bool
-	afterlife int // how much more may be read once the time is up: all that a pipe can hold
-}
-
-func (p *rankPipe) closeIn(d time.Duration) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.closing = true
-	_ = p.SetReadDeadline(time.Now().Add(d))
-}
-
-func (p *rankPipe) control(f func(fd int)) {
-	if raw, err := p.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
+		p.sendFirst(ready)
+		if err != nil && !errors.Is(err, proc.ErrPause) {
+			return
+		}
+		if wasFull && cap(p.held) < wire.MaxChunk {
+			p.held = append(wire.Chunk(), p.held...)
+			p.Stream.Widen(2 * wire.MaxChunk)
+		}
 	}
 }
 
-func (p *rankPipe) widen() {
-	p.control(func(fd int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 2*wire.MaxChunk) })
+func (p *Pump) read() error {
+	var patience time.Duration
+	if p.Prompts && len(p.held) > 0 {
+		patience = promptPause
+	}
+	n, err := p.Stream.Read(p.held[len(p.held):cap(p.held)], patience)
+	p.held = p.held[:len(p.held)+n]
+	if p.First != nil {
+		p.First <- bytes.Clone(p.held)
+		p.First = nil
+	}
+	return err
 }
 
-// read returns errPause if asked to and nothing comes for a moment.
-func (p *rankPipe) read(buf []byte, pause bool) (int, error) {
-	p.mu.Lock()
-	if !p.closing && pause {
-		_ = p.SetReadDeadline(time.Now().Add(promptPause))
-	} else if !p.closing {
-		_ = p.SetReadDeadline(time.Time{})
+// sendFirst sends the first n bytes that are held.
+func (p *Pump) sendFirst(n int) {
+	data, rest := p.held[:n], p.held[n:]
+	switch {
+	case n == 0:
+		return
+	case n > copyLimit:
+		p.held = append(wire.Chunk(), rest...)
+	default:
+		data = bytes.Clone(data)
+		p.held = append(p.held[:0], rest...)
 	}
-	pause = pause && !p.closing
-	p.mu.Unlock()
-	n, err := p.Read(buf)
-	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		return n, err
-	} else if pause {
-		return 0, errPause
-	}
-	// A slow reader may have kept us past the deadline, with the rank's last words still in the pipe.
-	p.control(func(fd int) { n, _ = unix.Read(fd, buf) })
-	if n <= 0 || p.afterlife <= 0 {
-		return max(n, 0), io.EOF
-	}
-	p.afterlife -= n
-	return n, nil
+	p.station.emit(&wire.Output{Rank: p.Rank, FD: p.FD, Data: data})
 }

@@ -1,227 +1,197 @@
-package agent
+// Package rank starts an attempt's ranks under one agent, watches them, and reports their ends.
+package rank
 
 import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"regexp"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/creack/pty"
-	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/agent/pmi"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/agent/pump"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/environ"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/proc"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/wire"
 	"github.com/mpiyarn/mpiyarn/mpi"
-	"golang.org/x/term"
 )
+
+const (
+	// linger is how long a rank's children may keep its streams open after it.
+	linger = 250 * time.Millisecond
+	// managerLead lets the agent's own news go first, when Slurm signals it and the ranks alike.
+	managerLead = 50 * time.Millisecond
+)
+
+// A Group is an attempt's ranks under one agent. Only one goroutine at a time may use it.
+type Group struct {
+	Parent *proc.Parent
+	// Send may be called from any goroutine.
+	Send  func(wire.Message)
+	Setup *wire.Prepare
+	Env   []string
+	Pumps *pump.Station
+	PMI   *pmi.Hub
+
+	ranks     []*rank
+	input     io.WriteCloser // to rank 0, or nil
+	files     []io.Closer    // are closed in the end
+	reporting sync.WaitGroup // of the ranks' ends
+}
 
 type rank struct {
 	wire.Rank
 	*proc.Child
-	signalled    atomic.Bool
-	joined, left atomic.Bool
-	pmiEnded     chan struct{} // nil if the agent sees no PMI
+	pmi *pmi.Session // nil if the agent sees no PMI
+	// toldToEnd is set if its death would be our doing.
+	toldToEnd atomic.Bool
 }
 
-func (r *rank) alive() bool {
-	select {
-	case <-r.Done:
-		return false
-	default:
-		return true
-	}
-}
+func (r *rank) isAlive() bool { return r.Signal(0) }
 
-func (r *rank) signal(sig syscall.Signal) {
-	if (sig == syscall.SIGINT || sig == syscall.SIGTERM || sig == syscall.SIGKILL) && r.Signal(0) {
-		r.signalled.Store(true)
+func (r *rank) end(sig syscall.Signal) {
+	if r.isAlive() {
+		r.toldToEnd.Store(true)
 	}
 	r.Signal(sig)
 }
 
-func (s *step) startRank(spec wire.Rank) {
-	r := &rank{Rank: spec}
-	if err := s.spawn(r); err != nil {
-		code := 126
-		if errors.Is(err, fs.ErrNotExist) {
-			code = 127
-		}
-		s.send(wire.Message{Kind: wire.Exited, Rank: spec.Rank, Exit: &wire.Exit{Code: code, Detail: err.Error()}})
+// Start starts a rank, or reports why it cannot.
+func (g *Group) Start(given wire.Rank) {
+	if err := g.start(&rank{Rank: given}); err != nil {
+		g.Send(&wire.RankExited{Rank: given.Rank, Exit: wire.FailedStart(err)})
 	}
 }
 
-func (s *step) spawn(r *rank) (err error) {
-	argv := s.setup.Commands[r.Command]
-	c := proc.Command{Argv: argv, Dir: string(s.setup.Dir), Env: environ.Merge(s.env, r.Env), Cores: r.Cores, Files: make([]*os.File, 3, 4)}
+func (g *Group) start(r *rank) error {
+	argv := g.Setup.Commands[r.Command]
+	c := proc.Command{Argv: argv, Dir: string(g.Setup.Dir), Env: environ.Merge(g.Env, r.Env), Cores: r.Cores}
 	c.Path = mpi.LookPath(argv[0], c.Dir, environ.Get(c.Env, "PATH"))
-	if s.fault != nil {
-		return errors.New(s.fault.Error())
-	} else if c.Path == "" {
+	if c.Path == "" {
 		return fmt.Errorf("%s: %w", argv[0], syscall.ENOENT)
 	}
-	ours := make([]*os.File, 4)
-	defer func() {
-		for _, f := range c.Files {
-			f.Close()
-		}
-		for _, f := range ours {
-			if f != nil {
-				s.closeAtEnd(f)
-			}
-		}
-	}()
-	if r.Rank.Rank == 0 && s.setup.Stdin {
-		c.Files[0], ours[0], err = os.Pipe()
-	}
-	if err == nil {
-		ours[1], c.Files[1], err = outputPipe(s.setup.Terminal)
-	}
-	if err == nil {
-		ours[2], c.Files[2], err = os.Pipe()
-	}
-	if err == nil && (s.pmi != nil || r.Relay != "") {
-		c.Files, c.Env = c.Files[:4], append(c.Env, "PMI_FD=3")
-		ours[3], c.Files[3], err = socketPair()
-	}
+	ends, err := connect(r.Rank.Rank == 0 && g.Setup.Stdin, g.Setup.Terminal, g.PMI.Serves(r.Rank))
 	if err != nil {
 		return err
 	}
-	if r.Child, err = s.parent.Start(c); errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s: its interpreter: %w (look at its #! line, and for Windows line ends)", argv[0], err)
-	} else if err != nil {
-		return fmt.Errorf("%s: %w", argv[0], err)
+	c.Files = ends.theirs
+	if ends.pmi != nil {
+		c.Env = append(c.Env, fmt.Sprint("PMI_FD=", pmiFD))
 	}
-	s.ranks[r.Rank.Rank] = r
-	if ours[0] != nil {
-		s.stdin <- ours[0]
+	r.Child, err = g.Parent.Start(c)
+	closeAll(ends.theirs)
+	if err != nil {
+		closeAll(ends.ours())
+		return explain(argv[0], err)
 	}
-	if ours[3] != nil {
-		r.pmiEnded = make(chan struct{})
-		go s.servePMI(r, ours[3])
-	}
-	complaint := make(chan []byte, 1)
-	s.pump(r, 1, ours[1], nil)
-	s.pump(r, 2, ours[2], complaint)
-	if r.MemoryMiB > 0 {
-		go s.watchMemory(r)
-	}
-	if s.setup.Watch && len(s.ranks) == 1 {
-		go s.watchLibraries(r)
-	}
-	s.pumps.Go(func() { s.send(wire.Message{Kind: wire.Exited, Rank: r.Rank.Rank, Exit: r.wait(complaint)}) })
+	g.follow(r, ends)
 	return nil
 }
 
-// outputPipe returns a terminal if ours is one, so that the C library flushes each line.
-func outputPipe(terminal bool) (ours, theirs *os.File, err error) {
-	if !terminal {
-		return os.Pipe()
+func explain(program string, err error) error {
+	if errors.Is(err, fs.ErrNotExist) { // the program itself is there
+		return fmt.Errorf("%s: its interpreter: %w (look at its #! line, and for Windows line ends)", program, err)
 	}
-	master, theirs, err := pty.Open()
-	if err != nil {
-		return os.Pipe()
-	}
-	defer master.Close()
-	if _, err = term.MakeRaw(int(theirs.Fd())); err == nil {
-		ours, err = pollable(master)
-	}
-	return ours, theirs, err
+	return fmt.Errorf("%s: %w", program, err)
 }
 
-// pollable returns a copy of f on which deadlines work.
-func pollable(f *os.File) (*os.File, error) {
-	fd, _, errno := syscall.Syscall(syscall.SYS_FCNTL, f.Fd(), syscall.F_DUPFD_CLOEXEC, 0)
-	if errno != 0 {
-		return nil, errno
+// follow starts the goroutines that attend to a running rank.
+func (g *Group) follow(r *rank, ends *ends) {
+	number := r.Rank.Rank
+	g.ranks = append(g.ranks, r)
+	for _, f := range ends.ours() {
+		g.files = append(g.files, f)
 	}
-	err := syscall.SetNonblock(int(fd), true)
-	return os.NewFile(fd, f.Name()), err
-}
-
-func socketPair() (ours, theirs *os.File, err error) {
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, err
+	if ends.input != nil {
+		g.input = ends.input
 	}
-	err = syscall.SetNonblock(fds[0], true)
-	return os.NewFile(uintptr(fds[0]), "pmi"), os.NewFile(uintptr(fds[1]), "pmi"), err
+	if ends.pmi != nil {
+		r.pmi = g.PMI.Serve(r.Rank, ends.pmi, func() { r.end(syscall.SIGKILL) })
+	}
+	out, errs := proc.NewStream(ends.output), proc.NewStream(ends.errors)
+	prompts := g.Setup.Prompt && number == 0
+	complaint := make(chan []byte, 1)
+	g.Pumps.Start(pump.Pump{Rank: number, FD: 1, Stream: out, Prompts: prompts})
+	g.Pumps.Start(pump.Pump{Rank: number, FD: 2, Stream: errs, Prompts: prompts, First: complaint})
+	if r.MemoryMiB > 0 {
+		go g.watchMemory(r)
+	}
+	if g.Setup.Watch && len(g.ranks) == 1 {
+		go g.watchLibraries(r)
+	}
+	g.reporting.Go(func() {
+		<-r.Done
+		out.EndIn(linger)
+		errs.EndIn(linger)
+		g.Send(&wire.RankExited{Rank: number, Exit: r.exit(complaint)})
+	})
 }
 
 var loaderComplaint = regexp.MustCompile(`error while loading shared libraries: ([^:\s]+)`)
 
-func (r *rank) wait(complaint <-chan []byte) *wire.Exit {
-	<-r.Done
-	exit := new(wire.ExitOf(r.Status))
-	exit.Ours = r.signalled.Load()
+// exit describes a rank that has ended. The complaint is the start of its standard error.
+func (r *rank) exit(complaint <-chan []byte) wire.Exit {
+	exit := wire.ExitOf(r.Status)
+	exit.Ours = r.toldToEnd.Load()
 	switch {
 	case exit.Code == 127:
-		select {
-		case text := <-complaint:
-			if m := loaderComplaint.FindSubmatch(text); m != nil {
-				exit.Fault, exit.Detail = wire.MissingLib, string(bytes.ToValidUTF8(m[1], nil))
-			}
-		case <-time.After(linger):
+		if m := loaderComplaint.FindSubmatch(awaitBriefly(complaint)); m != nil {
+			exit.Fault = wire.Fault{Kind: wire.MissingLib, Detail: string(bytes.ToValidUTF8(m[1], nil))}
 		}
 	case (exit.Signal == syscall.SIGTERM || exit.Signal == syscall.SIGKILL) && !exit.Ours:
-		// Slurm signals the ranks and the agent alike. Let the agent's news go first.
-		time.Sleep(linger / 5)
+		time.Sleep(managerLead)
 	}
-	if r.pmiEnded != nil { // an abort that it sent comes before its exit
-		select {
-		case <-r.pmiEnded:
-		case <-time.After(linger):
-		}
+	if r.pmi != nil {
+		awaitBriefly(r.pmi.Ended) // an abort that it sent comes before its exit
+		exit.Joined = r.pmi.Joined.Load()
+		exit.Left = r.pmi.Left.Load()
 	}
-	exit.Joined, exit.Left = r.joined.Load(), r.left.Load()
 	return exit
 }
 
-func (s *step) report(r *rank, exit wire.Exit) {
-	s.send(wire.Message{Kind: wire.Fault, Rank: r.Rank.Rank, Exit: &exit})
+func awaitBriefly[T any](c <-chan T) (value T) {
+	select {
+	case value = <-c:
+	case <-time.After(linger):
+	}
+	return value
 }
 
-func (s *step) watchMemory(r *rank) {
-	for {
-		select {
-		case <-r.Done:
-			return
-		case <-time.After(500 * time.Millisecond):
-		}
-		if used := proc.PrivateMiB(r.Pid); used > r.MemoryMiB {
-			s.report(r, wire.Exit{Fault: wire.Overdrawn, Detail: fmt.Sprintf("it used %s and was granted %s", allocator.MiB(used), allocator.MiB(r.MemoryMiB))})
-			r.signal(syscall.SIGKILL)
-			return
+// Signal signals the ranks that the message names.
+func (g *Group) Signal(m *wire.Signal) {
+	for _, r := range g.ranks {
+		switch {
+		case m.Ranks != nil && !slices.Contains(m.Ranks, r.Rank.Rank):
+		case m.Ending:
+			r.end(m.Signal)
+		default:
+			r.Signal(m.Signal)
 		}
 	}
 }
 
-// watchLibraries looks for the MPI that an interpreter or a wrapper's child
-// loads. Under the wrong launcher each rank would be a world of one, and succeed.
-func (s *step) watchLibraries(r *rank) {
-	found := s.setup.Finding
-	for began := time.Now(); time.Since(began) < 10*time.Minute; {
-		select {
-		case <-r.Done:
-			return
-		case <-time.After(10*time.Millisecond + time.Since(began)/50):
-		}
-		var mapped []mpi.Dependency
-		for _, pid := range proc.Tree(r.Pid) {
-			for _, path := range proc.MappedFiles(pid) {
-				mapped = append(mapped, mpi.Dependency{Name: filepath.Base(path), Path: path})
-			}
-		}
-		if lib := mpi.Identify(mapped); lib.Family != "" {
-			if direct := found.Family.SpeaksPMI() && lib.Family.SpeaksPMI() && !lib.PMIx; !direct && !found.Mpirun.Serves(lib) {
-				s.report(r, wire.Exit{Fault: wire.WrongMPI, Detail: lib.String()})
-			}
-			return
-		}
+// Input returns the way to rank 0's standard input, or nil.
+func (g *Group) Input() io.WriteCloser { return g.input }
+
+// Children returns the ranks that have been started.
+func (g *Group) Children() (children []*proc.Child) {
+	for _, r := range g.ranks {
+		children = append(children, r.Child)
+	}
+	return children
+}
+
+// Close follows their end. It waits until that has been reported, and their output sent.
+func (g *Group) Close() {
+	g.reporting.Wait()
+	g.Pumps.Wait()
+	for _, f := range g.files {
+		f.Close()
 	}
 }

@@ -1,66 +1,137 @@
-package agent
+// Package scratch keeps an agent's own folders, and removes what agents and MPIs leave on a host.
+package scratch
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
 
-// claimFile is in each of an agent's folders. It names the host's boot, and is locked for as long as the agent lives.
-const claimFile = "claim"
+const (
+	// claimFile is in each of an agent's folders. It names the host's boot, and is locked for as long as the agent lives.
+	claimFile = "claim"
+	// maxBase leaves room in a socket's path, which has only 108 bytes.
+	maxBase = 32
+)
 
 var plainPath = regexp.MustCompile(`^/[\w./-]*$`)
 
-// chooseFolders names the agent's two folders. They must have short, plain
-// names, since the MPIs put sockets in them and pass them through shells.
-func chooseFolders(token string) (dir, shm string) {
-	name := "mpiyarn-" + token
-	pick := func(bases ...string) string {
-		for _, base := range bases {
-			var stat unix.Statfs_t
-			if len(base) <= 32 && plainPath.MatchString(base) && unix.Access(base, unix.W_OK|unix.X_OK) == nil &&
-				unix.Statfs(base, &stat) == nil && (base == "/dev/shm" || stat.Flags&unix.ST_NOEXEC == 0) {
-				return filepath.Join(base, name)
-			}
-		}
-		return filepath.Join("/tmp", name)
-	}
-	bases := []string{os.Getenv("TMPDIR"), "/tmp", "/var/tmp"}
-	return pick(bases...), pick(append([]string{"/dev/shm"}, bases...)...)
+// Folders are an agent's two, which may be one. Any goroutine may use them.
+type Folders struct {
+	// Dir is on a disk, and Shm in memory.
+	Dir, Shm string
+
+	mu      sync.Mutex // guards the rest, and is held while a folder is made
+	claims  map[string]*os.File
+	removed bool
 }
 
-func bootID() string {
+// Choose names the folders. They must have short, plain names,
+// since the MPIs put sockets in them and pass them through shells.
+func Choose(token string) *Folders {
+	pick := func(bases ...string) string {
+		base := "/tmp"
+		if i := slices.IndexFunc(bases, isUsable); i >= 0 {
+			base = bases[i]
+		}
+		return filepath.Join(base, "mpiyarn-"+token)
+	}
+	return &Folders{
+		Dir: pick(os.Getenv("TMPDIR"), "/tmp", "/var/tmp"),
+		Shm: pick("/dev/shm", os.Getenv("TMPDIR"), "/tmp", "/var/tmp"),
+	}
+}
+
+func isUsable(base string) bool {
+	if len(base) > maxBase || !plainPath.MatchString(base) || unix.Access(base, unix.W_OK|unix.X_OK) != nil {
+		return false
+	}
+	var stat unix.Statfs_t
+	return unix.Statfs(base, &stat) == nil && (base == "/dev/shm" || stat.Flags&unix.ST_NOEXEC == 0)
+}
+
+// BootID tells this host from others, and from itself before it was restarted.
+func BootID() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return string(id)
 }
 
-// folders returns the agent's two, which may be one.
-func (a *agent) folders() []string { return slices.Compact([]string{a.dir, a.shm}) }
+func (f *Folders) both() []string { return slices.Compact([]string{f.Dir, f.Shm}) }
 
-func (a *agent) makeFolders() error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, dir := range a.folders() {
-		if err := os.Mkdir(dir, 0o700); err != nil {
-			return err
+var errRemoved = errors.New("the agent is ending")
+
+// Make makes the folders. If it fails, as on a full disk, it may be called again.
+func (f *Folders) Make() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.removed {
+		return errRemoved
+	}
+	for _, dir := range f.both() {
+		if f.claims[dir] != nil {
+			continue
 		}
-		// The descriptor is never closed.
-		if fd, err := unix.Open(filepath.Join(dir, claimFile), unix.O_CREAT|unix.O_WRONLY|unix.O_CLOEXEC, 0o600); err == nil && unix.Flock(fd, unix.LOCK_EX) == nil {
-			_, _ = unix.Write(fd, []byte(bootID()))
+		claim, err := makeClaimed(dir)
+		if err != nil {
+			return fmt.Errorf("make a private folder (set TMPDIR to one that can be written): %w", err)
 		}
+		if f.claims == nil {
+			f.claims = map[string]*os.File{}
+		}
+		f.claims[dir] = claim
 	}
 	return nil
 }
 
-// removeAbandoned removes the folders of this user's agents that were killed together
+func makeClaimed(dir string) (*os.File, error) {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return nil, err
+	}
+	claim, err := os.OpenFile(filepath.Join(dir, claimFile), os.O_CREATE|os.O_WRONLY, 0o600)
+	// Where locks do not work the claim stays empty, so that nobody takes the folder for abandoned.
+	if err == nil && unix.Flock(int(claim.Fd()), unix.LOCK_EX) == nil {
+		_, err = claim.WriteString(BootID())
+	}
+	if err != nil {
+		claim.Close()
+		RemoveAll(dir)
+		return nil, err
+	}
+	return claim, nil
+}
+
+// MakeBelow makes a folder within the two, unless those have been removed.
+func (f *Folders) MakeBelow(path string) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.removed {
+		return errRemoved
+	}
+	return os.MkdirAll(path, 0o700)
+}
+
+// Remove removes the folders for good.
+func (f *Folders) Remove() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.removed = true
+	for _, dir := range f.both() {
+		removeClaimed(dir)
+	}
+}
+
+// RemoveAbandoned removes the folders of this user's agents that were killed together
 // with their keepers, as Slurm does it. Those of another host, on a shared disk, stay.
-func (a *agent) removeAbandoned() {
-	for _, own := range a.folders() {
+func (f *Folders) RemoveAbandoned() {
+	for _, own := range f.both() {
 		dirs, _ := filepath.Glob(filepath.Join(filepath.Dir(own), "mpiyarn-????????????"))
 		for _, dir := range dirs {
 			if isOurs(dir) && isAbandoned(dir) {
@@ -75,10 +146,10 @@ func removeClaimed(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if entry.Name() != claimFile {
-			removeAll(filepath.Join(dir, entry.Name()))
+			RemoveAll(filepath.Join(dir, entry.Name()))
 		}
 	}
-	removeAll(dir)
+	RemoveAll(dir)
 }
 
 // isOurs reports whether the path itself, and not what a link leads to, belongs to this user.
@@ -94,11 +165,11 @@ func isAbandoned(dir string) bool {
 	}
 	defer claim.Close()
 	boot, _ := io.ReadAll(io.LimitReader(claim, 100))
-	return len(boot) > 0 && string(boot) == bootID() && unix.Flock(int(claim.Fd()), unix.LOCK_SH|unix.LOCK_NB) == nil
+	return len(boot) > 0 && string(boot) == BootID() && unix.Flock(int(claim.Fd()), unix.LOCK_SH|unix.LOCK_NB) == nil
 }
 
-// removeAll also removes folders that a rank has made read-only.
-func removeAll(dir string) {
+// RemoveAll also removes folders that a rank has made read-only.
+func RemoveAll(dir string) {
 	if os.RemoveAll(dir) == nil {
 		return
 	}

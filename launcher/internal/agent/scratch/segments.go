@@ -1,4 +1,4 @@
-package agent
+package scratch
 
 import (
 	"maps"
@@ -15,10 +15,10 @@ var segmentName = regexp.MustCompile(`^/dev/shm/(mpich_shm_|mpich_vci_|mpich_sha
 // topologyFiles are written by MPICH 5's daemon, which does not keep them open.
 const topologyFiles = "/tmp/hydra_hwloc_xmlfile_"
 
-// removeSegments removes the files that MPICH and Intel MPI leave when
+// RemoveSegments removes the files that MPICH and Intel MPI leave when
 // ranks die. They cannot be given a folder for those, so each is told by its name,
 // by being this user's, and by no process having it any more.
-func removeSegments() {
+func RemoveSegments() {
 	unused := map[string]bool{}
 	paths, _ := filepath.Glob("/dev/shm/*")
 	topologies, _ := filepath.Glob(topologyFiles + "*")
@@ -31,7 +31,8 @@ func removeSegments() {
 		return
 	}
 	for _, path := range proc.FilesInUse() {
-		if delete(unused, path); filepath.Base(path) == "hydra_pmi_proxy" {
+		delete(unused, path)
+		if filepath.Base(path) == "hydra_pmi_proxy" {
 			maps.DeleteFunc(unused, func(file string, _ bool) bool { return slices.Contains(topologies, file) })
 		}
 	}

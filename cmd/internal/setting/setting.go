@@ -1,0 +1,62 @@
+// Package setting has a typed key for each setting in the table of package conf. With
+// those, the compiler refuses a misspelt name, and a time that is read as a number.
+package setting
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/conf"
+)
+
+// The types of keys. A key is the setting's name.
+type (
+	TextKey     string
+	ListKey     string
+	BoolKey     string
+	IntKey      string
+	BytesKey    string
+	DurationKey string
+	ShareKey    string
+	RangeKey    string
+	WarningKey  string
+)
+
+// Given reports whether a setting has a value other than by default.
+func Given[Key ~string](key Key, v conf.Values) bool { return v.Has(string(key)) }
+
+// Written returns a setting as the user wrote it.
+func Written[Key ~string](key Key, v conf.Values) string { return v.Text(string(key)) }
+
+// Source returns the place that gave a setting.
+func Source[Key ~string](key Key, v conf.Values) string { return v[string(key)].Source }
+
+// Remove takes a setting out of the values.
+func Remove[Key ~string](key Key, v conf.Values) { delete(v, string(key)) }
+
+// In returns the text.
+func (k TextKey) In(v conf.Values) string { return v.Text(string(k)) }
+
+// In returns every value that was given.
+func (k ListKey) In(v conf.Values) []string { return v.List(string(k)) }
+
+// In returns whether the switch is on.
+func (k BoolKey) In(v conf.Values) bool { return v.Bool(string(k)) }
+
+// In returns the count.
+func (k IntKey) In(v conf.Values) int { return v.Int(string(k)) }
+
+// In returns the size.
+func (k BytesKey) In(v conf.Values) int64 { return v.Bytes(string(k)) }
+
+// In returns the time.
+func (k DurationKey) In(v conf.Values) time.Duration { return v.Duration(string(k)) }
+
+// In returns the percentage, as a number from 0 to 1.
+func (k ShareKey) In(v conf.Values) float64 { return v.Share(string(k)) }
+
+// In returns both ends of the range.
+func (k RangeKey) In(v conf.Values) (low, high int) { return v.Range(string(k)) }
+
+// In returns the signal, and how long before the time limit it is sent.
+func (k WarningKey) In(v conf.Values) (syscall.Signal, time.Duration) { return v.Warning(string(k)) }

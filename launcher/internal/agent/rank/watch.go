@@ -1,0 +1,94 @@
+package rank
+
+import (
+	"fmt"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/proc"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/wire"
+	"github.com/mpiyarn/mpiyarn/mpi"
+)
+
+const (
+	memoryPeriod = 500 * time.Millisecond
+	// libraryLimit is how long a rank is watched for loading an MPI.
+	libraryLimit = 10 * time.Minute
+	// surveyTime is how long ranks are watched to tell which of them use the CPU.
+	surveyTime = 300 * time.Millisecond
+)
+
+// outlives waits for d, and reports whether the rank is still there.
+func (r *rank) outlives(d time.Duration) bool {
+	select {
+	case <-r.Done:
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func (g *Group) report(r *rank, kind wire.FaultKind, detail string) {
+	g.Send(&wire.RankFaulted{Rank: r.Rank.Rank, Fault: wire.Fault{Kind: kind, Detail: detail}})
+}
+
+func (g *Group) watchMemory(r *rank) {
+	for r.outlives(memoryPeriod) {
+		if used := proc.PrivateMiB(r.Pid); used > r.MemoryMiB {
+			g.report(r, wire.Overdrawn, fmt.Sprintf("it used %s and was granted %s", allocator.MiB(used), allocator.MiB(r.MemoryMiB)))
+			r.end(syscall.SIGKILL)
+			return
+		}
+	}
+}
+
+// watchLibraries looks for the MPI that an interpreter or a wrapper's child
+// loads. Under the wrong launcher each rank would be a world of one, and succeed.
+func (g *Group) watchLibraries(r *rank) {
+	began := time.Now()
+	for time.Since(began) < libraryLimit && r.outlives(10*time.Millisecond+time.Since(began)/50) {
+		loaded := loadedMPI(r.Pid)
+		if loaded.Family == "" {
+			continue
+		}
+		found := g.Setup.Finding
+		servedByPMI := found.Family.SpeaksPMI() && loaded.Family.SpeaksPMI() && !loaded.PMIx
+		if !servedByPMI && !found.Mpirun.Serves(loaded) {
+			g.report(r, wire.WrongMPI, loaded.String())
+		}
+		return
+	}
+}
+
+func loadedMPI(root int) mpi.Library {
+	var mapped []mpi.Dependency
+	for _, pid := range proc.Tree(root) {
+		for _, path := range proc.MappedFiles(pid) {
+			mapped = append(mapped, mpi.Dependency{Name: filepath.Base(path), Path: path})
+		}
+	}
+	return mpi.Identify(mapped)
+}
+
+// Survey watches for a moment, in the background, which ranks use the CPU.
+func (g *Group) Survey(done func(*wire.Surveyed)) {
+	before := map[*rank]int{}
+	for _, r := range g.ranks {
+		if r.isAlive() {
+			before[r] = proc.CPUTicks(r.Pid)
+		}
+	}
+	time.AfterFunc(surveyTime, func() {
+		reply := &wire.Surveyed{}
+		for r, ticks := range before {
+			if proc.CPUTicks(r.Pid) > ticks {
+				reply.Busy = append(reply.Busy, r.Rank.Rank)
+			} else {
+				reply.Idle = append(reply.Idle, r.Rank.Rank)
+			}
+		}
+		done(reply)
+	})
+}

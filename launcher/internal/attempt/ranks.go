@@ -1,0 +1,119 @@
+package attempt
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/mpiyarn/mpiyarn/launcher/internal/environ"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/fleet"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/wire"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/wireup"
+	"github.com/mpiyarn/mpiyarn/mpi"
+)
+
+// prepareAgents gives each agent what its ranks have in common.
+func (a *Attempt) prepareAgents() {
+	step, order := a.plan.Step, a.plan.Order
+	common := wire.Prepare{
+		Hostfile: a.plan.Hosts.String(),
+		Finding:  a.world.Finding,
+		Size:     len(a.seats),
+		Window:   a.output.Window(),
+		Stdin:    a.stdin.source != nil,
+		Watch:    a.world.Library.Family == "" && step.MPI != mpi.None && len(a.seats) > 1,
+	}
+	if step.LogPattern == "" && step.LogFile == "" {
+		common.Terminal = order.Terminal
+		common.Prompt = !step.Label
+	}
+	a.wireup.Prepare(&common)
+	for _, h := range a.hosts {
+		a.prepareHost(h, common)
+	}
+}
+
+func (a *Attempt) prepareHost(h *host, message wire.Prepare) {
+	route := h.wired.Route
+	message.Dir = wire.Text(h.Dir)
+	message.Commands = h.Commands
+	message.Own = h.isUsers
+	message.Env = slices.Concat(h.Env, a.variables(), a.world.Env(h.Agent.Hello.Shm, route.Interface, route.Address))
+	// The message is large, and the same for agents with as many ranks.
+	for rest := h.members; len(rest) > 0; {
+		message.Local = len(rest[0].ranks)
+		alike := 1
+		for alike < len(rest) && len(rest[alike].ranks) == message.Local {
+			alike++
+		}
+		fleet.Broadcast(linksOf(rest[:alike]), &message)
+		rest = rest[alike:]
+	}
+}
+
+// variables returns those that all ranks get from us.
+func (a *Attempt) variables() []string {
+	env := []string{
+		"MPIYARN_JOB_ID=" + a.plan.Job.ID,
+		"MPIYARN_SIZE=" + strconv.Itoa(len(a.seats)),
+		"MPIYARN_ATTEMPT=" + strconv.Itoa(a.plan.Number),
+	}
+	if line := a.plan.Step.Line; line > 0 {
+		env = append(env, "MPIYARN_LINE="+strconv.Itoa(line))
+	}
+	return env
+}
+
+// describeRank returns what is particular to one rank.
+func (a *Attempt) describeRank(number int) wire.Rank {
+	s, step := a.seats[number], a.plan.Step
+	h := s.member.host
+	asked := step.Programs[s.Program].Shape.PerRank
+	rank := &wire.Rank{Rank: number, Command: s.Program}
+	a.wireup.Complete(rank, h.wired, s.local) // first, so that our own values win over mpirun's
+	wireup.Set(rank, number, "MPIYARN_RANK")
+	wireup.Set(rank, s.local, "MPIYARN_LOCAL_RANK")
+	wireup.Set(rank, len(h.ranks), "MPIYARN_LOCAL_SIZE")
+	wireup.Set(rank, s.Container, "MPIYARN_CONTAINER_ID")
+	if environ.Get(h.Env, "OMP_NUM_THREADS") == "" {
+		wireup.Set(rank, cmp.Or(asked.CPUs, s.Size.CPUs), "OMP_NUM_THREADS")
+	}
+	if step.Torch {
+		a.addTorchVariables(rank, s)
+	}
+	if len(s.GPUs) > 0 {
+		wireup.Set(rank, strings.Join(a.visibleGPUs(s), ","), "CUDA_VISIBLE_DEVICES")
+	}
+	if step.BindCore {
+		rank.Cores = s.Cores
+	}
+	if !a.plan.Policed {
+		rank.MemoryMiB = cmp.Or(asked.MemoryMiB, s.Size.MemoryMiB)
+	}
+	return *rank
+}
+
+func (a *Attempt) addTorchVariables(rank *wire.Rank, s seat) {
+	h := s.member.host
+	wireup.Set(rank, a.world.Head, "MASTER_ADDR")
+	wireup.Set(rank, a.world.FreePort, "MASTER_PORT")
+	wireup.Set(rank, rank.Rank, "RANK")
+	wireup.Set(rank, len(a.seats), "WORLD_SIZE")
+	wireup.Set(rank, s.local, "LOCAL_RANK")
+	wireup.Set(rank, len(h.ranks), "LOCAL_WORLD_SIZE")
+	if environ.Get(h.Env, "GLOO_SOCKET_IFNAME") == "" {
+		wireup.Set(rank, h.wired.Route.Interface, "GLOO_SOCKET_IFNAME")
+	}
+}
+
+// visibleGPUs returns a rank's own GPUs or, unless it is bound to those, all of the step's on its host.
+func (a *Attempt) visibleGPUs(s seat) (gpus []string) {
+	if a.plan.Step.BindGPU {
+		return s.GPUs
+	}
+	for _, rank := range s.member.host.ranks {
+		gpus = append(gpus, a.seats[rank].GPUs...)
+	}
+	return gpus
+}

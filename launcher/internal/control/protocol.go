@@ -1,0 +1,71 @@
+// Package control is both ends of the protocol between a launcher and its clients.
+//
+// A script may run a later mpiyarn than its job's launcher, or an earlier one. So the
+// messages are gobs, whose fields are matched by name: a field is never renamed or given
+// another type, and each end does without the fields that the other does not know.
+package control
+
+import (
+	"crypto/rand"
+	"fmt"
+	"syscall"
+
+	"github.com/mpiyarn/mpiyarn/launcher/internal/spec"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+// Version rises when a field is added. A client sends its own with its order, and finds
+// its launcher's in the name of the socket. Version 1 did neither.
+const Version = 2
+
+// SocketVariable names the launcher of the job that a script runs in.
+const SocketVariable = "MPIYARN_JOB_SOCKET"
+
+// NewSocketName returns a name for a launcher's socket. It is an abstract one,
+// which leaves no file behind.
+func NewSocketName() string { return fmt.Sprintf("@mpiyarn-v%d-%s", Version, rand.Text()) }
+
+// An Update is news from the launcher.
+type Update struct {
+	Events []record.Event
+	// Data is output for descriptor FD. It is valid until the next call of Next.
+	FD   int
+	Data []byte
+	// Confirm asks for one call of Confirm, once all earlier Data has been written.
+	// It is set only for an Order that has Confirms.
+	Confirm bool
+	// WantInput asks for one call of Input, from the start of the input if Rewind is set.
+	WantInput, Rewind bool
+	// Env says that the allocation is ready, and holds what the client's command must be given.
+	Env []string
+	// Signal is for that command.
+	Signal syscall.Signal
+	// Done is set in the last update.
+	Done    bool
+	Outcome record.Outcome
+}
+
+// An envelope is an Update on the stream. Size bytes of Data follow it raw,
+// since gob would copy them twice.
+type envelope struct {
+	Update Update
+	Size   int
+}
+
+// A request is what a client sends. One of its groups of fields is set.
+type request struct {
+	Order   *spec.Order
+	Version int
+
+	Input    []byte
+	InputEnd bool
+
+	Signal syscall.Signal
+
+	Exited bool
+	Status syscall.WaitStatus
+
+	Confirmed bool
+	// Unwritten says why the client could not write all of the output, or is "".
+	Unwritten string
+}

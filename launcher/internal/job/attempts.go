@@ -1,0 +1,149 @@
+package job
+
+import (
+	"slices"
+	"syscall"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/hostfile"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/spec"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+// An attempt is what the job knows of one try at a step. Package attempt does the rest.
+type attempt struct {
+	containers []*container // by rank
+	// running is set once all its ranks have been started.
+	running bool
+	// suspended is what it was last told. The queue, its user or both may want that.
+	suspended, suspendedByQueue bool
+	// stopping is set once it has been told to end.
+	stopping bool
+	// requeue is set if --preempt kill ended it, so that it runs again at no cost to its retries.
+	requeue bool
+	// result is set once it has ended.
+	result *spec.Result
+}
+
+func (a *attempt) isLive() bool { return a != nil && a.result == nil }
+
+func (j *Job) startAttempt(s *step, slots []allocator.Slot) {
+	j.steps.lastAttempt++
+	plan := &spec.Attempt{
+		ID:      j.steps.lastAttempt,
+		Number:  s.status.Attempt,
+		Job:     j.spec.Job,
+		StepID:  s.id,
+		Step:    s.spec,
+		Order:   s.order.spec,
+		Policed: j.request.terms.Polices,
+	}
+	s.attempt = &attempt{}
+	var hosts []string
+	for rank, slot := range slots {
+		c := j.allocation.containers[slot.Container]
+		c.ranks++
+		s.attempt.containers = append(s.attempt.containers, c)
+		plan.Seats = append(plan.Seats, c.seat(slot, programOf(s.run, rank)))
+		hosts = append(hosts, c.Host)
+	}
+	plan.Hosts = hostfile.Group(hosts)
+	j.steps.running[s.id] = s
+	s.status.Ranks = len(slots)
+	s.status.Hosts = plan.Hosts
+	j.startClock(&s.limit, s.id)
+	j.recordStep(s, record.Starting)
+	j.do(StartAttempt{s.order.client, plan})
+}
+
+// programOf returns which of a run's programs a rank runs.
+func programOf(run allocator.Run, rank int) int {
+	program := 0
+	for rank >= run.Shapes[program].Max {
+		rank -= run.Shapes[program].Max
+		program++
+	}
+	return program
+}
+
+func (c *container) seat(slot allocator.Slot, program int) spec.Seat {
+	return spec.Seat{
+		Host:      c.Host,
+		Container: c.ID,
+		Agent:     c.agent.id,
+		Program:   program,
+		Size:      slot.Size,
+		Cores:     seatShare(c.cores, slot.Index, slot.Size.CPUs),
+		GPUs:      seatShare(c.gpus, slot.Index, slot.Size.GPUs),
+	}
+}
+
+func (j *Job) attemptRunning(id int) {
+	s := j.steps.running[id]
+	s.attempt.running = true
+	if s.status.State == record.Starting {
+		j.recordStep(s, record.Running)
+	}
+	j.steps.anyHasRun = true
+	j.recordState()
+}
+
+func (j *Job) stopAttempt(s *step, why record.Outcome, sig syscall.Signal) {
+	if s.attempt.isLive() {
+		s.attempt.stopping = true
+		j.do(StopAttempt{s.id, why, sig})
+	}
+}
+
+func (j *Job) attemptEnded(id int, result spec.Result) {
+	s := j.steps.running[id]
+	s.attempt.result = &result
+	j.stopClock(&s.limit, id)
+	if result.FaultyHost != "" {
+		j.avoidHost(result.FaultyHost, result.HostFault)
+	}
+	if result.LostAgent {
+		j.steps.undiagnosed = append(j.steps.undiagnosed, s)
+		return
+	}
+	j.closeAttempt(s, result.Outcome)
+}
+
+// closeDiagnosedAttempts goes on with the steps that waited to hear why their agent is gone.
+func (j *Job) closeDiagnosedAttempts() {
+	j.steps.undiagnosed = slices.DeleteFunc(j.steps.undiagnosed, func(s *step) bool {
+		rank := s.attempt.result.LostRank
+		lost := s.attempt.containers[rank].agent
+		if lost.diagnosis.Cause == "" {
+			return false
+		}
+		j.closeAttempt(s, lossOf(lost.diagnosis, rank, lost.host))
+		return true
+	})
+}
+
+// closeAttempt frees an attempt's slots, and ends its step or queues it again.
+func (j *Job) closeAttempt(s *step, result record.Outcome) {
+	ended := s.attempt
+	for _, c := range ended.containers {
+		c.ranks--
+	}
+	s.attempt = nil
+	delete(j.steps.running, s.id)
+	j.steps.queue.Finish(s.run.ID, result.Cause == "", j.now)
+	if !s.spendRetry(ended, result.Cause) {
+		j.endStep(s, result)
+		return
+	}
+	if s.order.spec.Piped && ended.result.ReadInput {
+		result.Hint = "it is not tried again, because its input came from a pipe; redirect that from a file"
+		j.endStep(s, result)
+		return
+	}
+	s.status.Attempt++
+	// A line that lost its place may push aside those that came after it.
+	lostPlace := result.Cause == allocator.HostLost || result.Cause == allocator.ContainerLost
+	s.run.Retry = s.order.spec.Batch && lostPlace && !ended.requeue && ended.result.FaultyHost == ""
+	j.note(s, "%s; trying again, as attempt %d", result.Reason, s.status.Attempt)
+	j.enqueue(s)
+}

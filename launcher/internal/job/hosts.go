@@ -1,0 +1,68 @@
+package job
+
+import "slices"
+
+// avoidHost keeps steps away from a host that cannot start ranks, as when its /tmp is full.
+// Otherwise its slots, where lines fail at once, would use up a whole sweep.
+// The job trades its containers there for others if it can, and else leaves them idle.
+func (j *Job) avoidHost(host, why string) {
+	a := &j.allocation
+	if j.isEnding() || len(a.onHost[host]) == 0 || slices.Contains(a.avoided, host) {
+		return
+	}
+	if text := "avoiding " + host + ", which cannot start ranks"; !j.noted[text] {
+		j.noted[text] = true
+		j.note(nil, "%s: %s", text, why)
+	}
+	a.avoided = append(a.avoided, host)
+	if j.phase == Running {
+		j.withdrawSlotsOn(host)
+	}
+}
+
+func (j *Job) withdrawSlotsOn(host string) {
+	for _, c := range j.allocation.onHost[host] {
+		j.steps.queue.RemoveSlots(c.ID)
+	}
+}
+
+// replaceAvoidedHosts asks for other containers in place of those on avoided hosts.
+// It leaves a host alone while ranks run there, since they may yet succeed.
+func (j *Job) replaceAvoidedHosts() {
+	a := &j.allocation
+	if len(a.avoided) == 0 || j.isEnding() {
+		return
+	}
+	isBusy := func(c *container) bool { return c.ranks > 0 }
+	a.avoided = slices.DeleteFunc(a.avoided, func(host string) bool {
+		if slices.ContainsFunc(a.onHost[host], isBusy) || !a.negotiator.Avoid(host, j.now) {
+			return false
+		}
+		a.exchangeDue = true
+		return true
+	})
+	j.applyChanges()
+}
+
+// avoidedSlots counts the slots that the job holds on avoided hosts.
+func (j *Job) avoidedSlots() (slots int) {
+	for _, host := range j.allocation.avoided {
+		for _, c := range j.allocation.onHost[host] {
+			slots += c.Slots
+		}
+	}
+	return slots
+}
+
+// useAvoidedHosts gives their slots back to the queue, for a step that cannot do
+// without them. No attempt may be running.
+func (j *Job) useAvoidedHosts() {
+	for _, host := range j.allocation.avoided {
+		for _, c := range j.allocation.onHost[host] {
+			if c.agent.state == agentUp && c.vacating == "" {
+				j.steps.queue.AddSlots(c.Container, j.request.Shapes[c.Shape].PerRank)
+			}
+		}
+	}
+	j.allocation.avoided = nil
+}

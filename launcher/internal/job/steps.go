@@ -1,0 +1,127 @@
+package job
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/spec"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+// steps are the job's work. A step that has ended is in the record, and no longer here.
+type steps struct {
+	queue      *allocator.Queue
+	unfinished map[int]*step // by id
+	running    map[int]*step // those of them that have an attempt
+	// undiagnosed holds those whose attempt ended with an agent, for a reason not yet known.
+	undiagnosed []*step
+	// last and lastAttempt are the highest ids so far.
+	last, lastAttempt int
+	anyHasRun         bool
+}
+
+func newSteps(queue *allocator.Queue) steps {
+	return steps{queue: queue, unfinished: map[int]*step{}, running: map[int]*step{}}
+}
+
+// A step is one launch of a program, over all its attempts.
+type step struct {
+	id    int
+	spec  *spec.Step
+	order *order
+	// run is the step as the queue sees it, and status as the record does.
+	run    allocator.Run
+	status record.Step
+	limit  limit
+	// attempt is nil while it waits.
+	attempt *attempt
+	// held is set while it is kept out of the queue, because its user has suspended it.
+	held bool
+	// stopped is set once it has been told to end for good.
+	stopped bool
+	// failures and losses count the retries that it has used, of each kind.
+	failures, losses int
+}
+
+func inOrder(steps map[int]*step) []*step {
+	return slices.SortedFunc(maps.Values(steps), func(a, b *step) int { return a.id - b.id })
+}
+
+func (j *Job) allSteps() []*step     { return inOrder(j.steps.unfinished) }
+func (j *Job) runningSteps() []*step { return inOrder(j.steps.running) }
+
+func (j *Job) addStep(o *order, given *spec.Step) {
+	j.steps.last++
+	s := &step{id: j.steps.last, spec: given, order: o, run: j.runIn(o, given), limit: limit{Limits: given.Limits}}
+	s.run.ID = strconv.Itoa(s.id)
+	s.status = record.Step{
+		ID:      s.id,
+		Program: filepath.Base(s.run.Program),
+		Ranks:   widthOf(s.run),
+		Attempt: 1,
+		Line:    given.Line,
+		Key:     given.Key,
+	}
+	j.steps.unfinished[s.id] = s
+	j.enqueue(s)
+}
+
+// enqueue makes a step wait for slots.
+func (j *Job) enqueue(s *step) {
+	j.steps.queue.Submit(s.run, j.now)
+	j.recordStep(s, record.Pending)
+	j.applySuspension(s)
+}
+
+func (j *Job) recordStep(s *step, state record.State) {
+	s.status.State = state
+	switch {
+	case state == record.Running && s.status.Started == nil:
+		s.status.Started = new(j.recordTime())
+	case state.Ended():
+		s.status.Ended = new(j.recordTime())
+	}
+	j.record(s, record.Event{Kind: record.Stepped, Step: new(s.status)})
+}
+
+// stopStep ends a step for good: at once if it waits, and otherwise when its attempt has ended.
+func (j *Job) stopStep(s *step, why record.Outcome, sig syscall.Signal) {
+	s.stopped = true
+	if s.attempt != nil {
+		j.stopAttempt(s, why, sig)
+		return
+	}
+	j.steps.queue.Finish(s.run.ID, false, j.now)
+	j.endStep(s, why)
+}
+
+func (j *Job) endStep(s *step, result record.Outcome) {
+	if result.Hint == retryHint && s.spec.Retries > 0 {
+		result.Hint = ""
+	}
+	s.status.Outcome = new(result)
+	j.recordStep(s, result.State())
+	delete(j.steps.unfinished, s.id)
+	j.timers.stop(timer{stillWaiting, s.id})
+	j.countEnd(s.order, result)
+}
+
+func (j *Job) signalSteps(steps []*step, sig syscall.Signal) {
+	for _, s := range steps {
+		if s.attempt.isLive() {
+			j.do(SignalAttempt{s.id, sig})
+		}
+	}
+}
+
+func (j *Job) killSteps(steps []*step) {
+	for _, s := range steps {
+		if s.attempt.isLive() {
+			j.do(KillAttempt{s.id})
+		}
+	}
+}

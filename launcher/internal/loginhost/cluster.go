@@ -1,0 +1,106 @@
+package loginhost
+
+import (
+	"context"
+	"io"
+	"os"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/fleet"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/stage"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/wire"
+)
+
+// An Opener makes a job's backend from its Config, and the way to its cluster's files.
+type Opener = func(config []byte) (allocator.Backend, func() (stage.Store, error), error)
+
+// A cluster is the supervisor's Cluster on a real backend, with SSH to its agents.
+type cluster struct {
+	allocator.Backend
+	heartbeat time.Duration
+	keys      wire.Keys
+	store     func() (stage.Store, error)
+
+	mu      sync.Mutex // guards closers
+	closers []io.Closer
+}
+
+func (c *cluster) prepare(open Opener, config []byte) (err error) {
+	c.keys, err = wire.NewKeys()
+	if err != nil {
+		return err
+	}
+	backend, openStore, err := open(config)
+	c.Backend = backend
+	c.store = sync.OnceValues(func() (stage.Store, error) {
+		store, err := openStore()
+		if err == nil {
+			c.closeLater(store)
+		}
+		return store, err
+	})
+	return err
+}
+
+func (c *cluster) Open(ctx context.Context, job allocator.Job) (allocator.Session, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	debug.SetGCPercent(heapGrowth(job.Request))
+	job.Binary = self
+	job.Keys = c.keys.ForAgents
+	job.Collect = c.collect
+	return c.Backend.Open(ctx, job)
+}
+
+// heapGrowth is in percent. A small job's heap is mostly output passing through,
+// which is not worth collecting often; a large one's must fit on a login node.
+func heapGrowth(request allocator.Request) int {
+	_, ranks := request.Ranks()
+	return min(max(25_000/max(request.Containers(ranks), 1), 50), 400)
+}
+
+func (c *cluster) Connect(ctx context.Context, dial allocator.Dial) (fleet.Link, *wire.Hello, error) {
+	stream, err := dial(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	return wire.Connect(ctx, stream, c.keys, c.heartbeat)
+}
+
+// collect is allocator.Job's Collect.
+func (c *cluster) collect(ctx context.Context, stream io.ReadWriteCloser) ([]byte, error) {
+	link, hello, err := wire.Connect(ctx, stream, c.keys, c.heartbeat)
+	if err != nil {
+		return nil, err
+	}
+	c.closeLater(stream)
+	go func() {
+		for { // only Receive hears its heartbeats
+			if _, err := link.Receive(); err != nil {
+				return
+			}
+		}
+	}()
+	return hello.Handover, nil
+}
+
+func (c *cluster) Store() (stage.Store, error) { return c.store() }
+
+func (c *cluster) closeLater(closer io.Closer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closers = append(c.closers, closer)
+}
+
+func (c *cluster) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, closer := range c.closers {
+		closer.Close()
+	}
+}

@@ -1,0 +1,130 @@
+package loginhost
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/launcher/internal/control"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/proc"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/recorder"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/spec"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/supervisor"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// cleanUpStatus is how a launcher that ended well asks its keeper to kill what its script left.
+	cleanUpStatus = 75
+	// agentsLimit is how long the agents on this host get to remove their folders.
+	agentsLimit = 2 * time.Second
+	killLimit   = 10 * time.Second
+)
+
+// Main is the launcher process, as its keeper's worker or cleaner. It returns the exit status.
+func Main(open Opener) (int, error) {
+	role, err := proc.TakeRole()
+	if err != nil {
+		return 1, err
+	}
+	job, dir, err := inherit()
+	if err != nil {
+		return 1, fmt.Errorf("this command is for mpiyarn's own use: %w", err)
+	}
+	signals := proc.Unignore()
+	switch {
+	case role.Cleaner && role.Status == cleanUpStatus:
+		return 0, killOrphans(0)
+	case role.Cleaner:
+		return 0, cleanUpAfterCrash(&job, dir, open, role.Status)
+	}
+	status := 0
+	if job.Script != nil {
+		status = cleanUpStatus
+	}
+	owner, err := inheritedClient()
+	if err == nil {
+		err = Run(job, dir, open, owner, signals)
+	}
+	if err != nil {
+		return 1, err
+	}
+	return status, nil
+}
+
+func inherit() (job spec.Spec, dir *os.Root, err error) {
+	for _, fd := range []int{specFD, clientFD, folderFD} {
+		syscall.CloseOnExec(fd)
+	}
+	// The keeper shares the file's offset, so that is left alone.
+	err = gob.NewDecoder(io.NewSectionReader(os.NewFile(specFD, "spec"), 0, 1<<40)).Decode(&job)
+	if err == nil {
+		dir, err = os.OpenRoot(fmt.Sprint("/proc/self/fd/", folderFD))
+	}
+	return job, dir, err
+}
+
+func inheritedClient() (control.Stream, error) {
+	file := os.NewFile(clientFD, "client")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	return control.FromSocket(conn.(*net.UnixConn)), nil
+}
+
+// cleanUpAfterCrash ends the job of a launcher that has died. Its agents have seen it go, and end by themselves.
+func cleanUpAfterCrash(job *spec.Spec, dir *os.Root, open Opener, status int) error {
+	login, id := job.Job.Login, job.Job.ID
+	reason := fmt.Sprintf("the launcher on %s failed; see %s/%s", login, job.Records.Path(id), crashLog)
+	if status > 128 {
+		reason = fmt.Sprintf("the launcher on %s was killed by %s", login, unix.SignalName(syscall.Signal(status-128)))
+	}
+	result := record.Outcome{Code: record.ExitOurFault, Cause: record.LauncherLost, Reason: reason}
+	return errors.Join(
+		recorder.EndForLauncher(job.Records, id, dir, result),
+		withdraw(job, dir, open),
+		killOrphans(agentsLimit), // only now: a backend may use os/exec
+	)
+}
+
+// withdraw gives back what the job holds, if its record says how.
+func withdraw(job *spec.Spec, dir *os.Root, open Opener) error {
+	_, events, _ := job.Records.Read(job.Job.ID)
+	slices.Reverse(events)
+	last := slices.IndexFunc(events, func(e record.Event) bool { return e.Kind == record.Handle })
+	if last < 0 || !recorder.IsAt(job.Records, job.Job.ID, dir) {
+		return nil
+	}
+	backend, _, err := open(job.Config)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), supervisor.CloseLimit)
+	defer cancel()
+	return backend.Withdraw(ctx, events[last].Text)
+}
+
+// killOrphans kills what the launcher has left, once that has had a while to end by itself.
+// It spares the jobs that the script has submitted.
+func killOrphans(patience time.Duration) error {
+	parent, err := proc.NewParent()
+	if err != nil {
+		return err
+	}
+	parent.Linger(patience)
+	parent.KillOrphans(func(pid int) bool {
+		args := proc.Arguments(pid)
+		return len(args) < 3 || args[len(args)-2] != "launcher"
+	}, killLimit)
+	return nil
+}

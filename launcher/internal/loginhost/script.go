@@ -1,0 +1,166 @@
+package loginhost
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/hostfile"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/control"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/outcome"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/proc"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/spec"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+// drainLimit is how long a child that the script has left behind may keep its output open.
+const drainLimit = time.Second
+
+// The script's files in the job's folder.
+const (
+	hostsFile  = "hosts"
+	scriptFile = "script"
+	binFolder  = "bin"
+)
+
+// A script is the supervisor's Script, as a child of this process.
+type script struct {
+	given *spec.Script // nil if the client runs a command
+	// sharesStream is set if its errors go to its output's file, where one pipe keeps their order.
+	sharesStream bool
+	dir          *os.Root
+	path         string // of dir
+	env          []string
+
+	cmd     *exec.Cmd
+	streams []*proc.Stream
+	copying sync.WaitGroup
+}
+
+func newScript(job *spec.Spec, dir *os.Root, socket string) *script {
+	path := job.Records.Path(job.Job.ID)
+	return &script{given: job.Script, sharesStream: job.Error == "", dir: dir, path: path, env: []string{
+		"MPIYARN_JOB_ID=" + job.Job.ID,
+		"MPIYARN_HOSTFILE=" + filepath.Join(path, hostsFile),
+		"MPIYARN_STATE_DIR=" + job.Records.Dir,
+		control.SocketVariable + "=" + socket,
+	}}
+}
+
+func (s *script) Prepare(hosts hostfile.Table, size int) ([]string, error) {
+	err := s.dir.WriteFile(hostsFile, []byte(hosts.String()), 0o600)
+	if err == nil && s.given != nil {
+		err = s.dir.WriteFile(scriptFile, s.given.Text, 0o600)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("prepare the script in %s: %w", s.path, err)
+	}
+	return slices.Concat(s.env, []string{"MPIYARN_SIZE=" + strconv.Itoa(size)}, s.reachRemovedProgram()), nil
+}
+
+// reachRemovedProgram returns a PATH on which the script still finds
+// this program, if that has been removed while the job was waiting.
+func (s *script) reachRemovedProgram() []string {
+	self, _ := os.Executable()
+	if _, err := os.Stat(self); err == nil {
+		return nil
+	}
+	running := fmt.Sprintf("/proc/%d/exe", os.Getpid())
+	if s.dir.Mkdir(binFolder, 0o700) != nil || s.dir.Symlink(running, filepath.Join(binFolder, filepath.Base(self))) != nil {
+		return nil
+	}
+	return []string{"PATH=" + os.Getenv("PATH") + ":" + filepath.Join(s.path, binFolder)}
+}
+
+func (s *script) Start(env []string, print func(fd int, data []byte)) error {
+	argv := slices.Concat(Interpreter(s.given.Text), []string{filepath.Join(s.path, scriptFile)}, s.given.Args)
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Env = append(os.Environ(), env...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	out, err := s.pipeTo(1, print)
+	if err != nil {
+		return err
+	}
+	defer out.Close()
+	cmd.Stdout = out
+	cmd.Stderr = out
+	if !s.sharesStream {
+		errors, err := s.pipeTo(2, print)
+		if err != nil {
+			return err
+		}
+		defer errors.Close()
+		cmd.Stderr = errors
+	}
+	if err := cmd.Start(); err != nil {
+		reason := "the script could not be started: " + err.Error()
+		return outcome.AsError(record.Outcome{Code: 126, Cause: record.NotRunnable, Reason: reason})
+	}
+	s.cmd = cmd
+	return nil
+}
+
+// pipeTo copies one of the script's streams until Drain. That may be well
+// after the script has ended: its steps print through it during their grace.
+func (s *script) pipeTo(fd int, print func(int, []byte)) (*os.File, error) {
+	ours, theirs, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	stream := proc.NewStream(ours)
+	s.streams = append(s.streams, stream)
+	s.copying.Go(func() {
+		defer stream.Close()
+		buf := make([]byte, 64<<10)
+		for {
+			n, err := stream.Read(buf, 0)
+			if n > 0 {
+				print(fd, buf[:n])
+			}
+			if err != nil {
+				return
+			}
+		}
+	})
+	return theirs, nil
+}
+
+func (s *script) Wait() syscall.WaitStatus {
+	_ = s.cmd.Wait()
+	return s.cmd.ProcessState.Sys().(syscall.WaitStatus)
+}
+
+func (s *script) Signal(sig syscall.Signal) {
+	if s.cmd != nil {
+		proc.SignalTree(s.cmd.Process, sig)
+	}
+}
+
+func (s *script) Drain() {
+	for _, stream := range s.streams {
+		stream.EndIn(drainLimit)
+	}
+	s.copying.Wait()
+}
+
+// Interpreter returns the command in a script's #! line, or sh. Running that
+// ourselves works also where the state folder allows no programs.
+func Interpreter(script []byte) []string {
+	first, _, _ := strings.Cut(string(script[:min(len(script), 4096)]), "\n")
+	line, hasMark := strings.CutPrefix(first, "#!")
+	line = strings.TrimSpace(line)
+	if !hasMark || line == "" {
+		return []string{"/bin/sh"}
+	}
+	if i := strings.IndexAny(line, " \t"); i > 0 {
+		return []string{line[:i], strings.TrimSpace(line[i:])}
+	}
+	return []string{line}
+}

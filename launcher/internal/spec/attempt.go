@@ -1,0 +1,85 @@
+package spec
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/hostfile"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+// An AgentID names one agent of a job. It is never used for another.
+type AgentID int
+
+// An Attempt is the plan for one try at a step. Nobody changes it once it is made.
+type Attempt struct {
+	// ID counts all of the job's attempts, and Number only this step's. Both start at 1.
+	ID, Number int
+	Job        record.Job
+	StepID     int
+	Step       *Step
+	// Order is the one that the step came in, without its Steps.
+	Order *Order
+	Seats []Seat // by rank
+	Hosts hostfile.Table
+	// Policed is set if the manager, not our agent, holds ranks to their memory.
+	Policed bool
+}
+
+// A Seat is one rank's place.
+type Seat struct {
+	Host, Container string
+	Agent           AgentID
+	// Program is an index into Step.Programs.
+	Program int
+	// Size is what the slot has, of which Cores and GPUs are the host's own names.
+	// There are fewer of those if the host has run out.
+	Size  allocator.Resources
+	Cores []int
+	GPUs  []string
+}
+
+// A Result is how an attempt ended.
+type Result struct {
+	Outcome record.Outcome
+	// LostAgent is set if the loss of LostRank's agent ended it. The outcome
+	// then has no reason, since only the manager can say why the agent is gone.
+	LostAgent bool
+	LostRank  int
+	// HostFault says why FaultyHost could not start its ranks, whatever their program.
+	FaultyHost, HostFault string
+	// ReadInput is set if it took any of the client's input.
+	ReadInput bool
+}
+
+// A NoteKind says who should hear a note.
+type NoteKind int
+
+// The kinds of note.
+const (
+	Note     NoteKind = iota // the user
+	NoteOnce                 // the user, unless the job has given the same one before
+	Detail                   // the user who asks for --verbose
+)
+
+// A Notify passes on a note about an attempt.
+type Notify func(kind NoteKind, text string)
+
+// Printf formats the note.
+func (n Notify) Printf(kind NoteKind, format string, args ...any) {
+	n(kind, fmt.Sprintf(format, args...))
+}
+
+// SomeHosts names the first few hosts for a note, and counts the rest.
+func SomeHosts(names []string) string {
+	switch {
+	case len(names) == 0:
+		return ""
+	case len(names) == 1:
+		return "host " + names[0]
+	case len(names) > 5:
+		return fmt.Sprintf("hosts %s and %d more", strings.Join(names[:4], ", "), len(names)-4)
+	}
+	return "hosts " + strings.Join(names, ", ")
+}

@@ -1,0 +1,143 @@
+// Package spec describes work: a job, the orders of its clients, their steps, and one
+// attempt at a step. Package launcher gives the first three their public names.
+//
+// Clients of other releases send and receive these types with encoding/gob, which
+// matches fields by name. So a field is never renamed, and never changes its type.
+package spec
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+	"github.com/mpiyarn/mpiyarn/mpi"
+)
+
+// A Spec describes a job.
+type Spec struct {
+	Job     record.Job
+	Records record.Store
+	// Config is passed to the function that Main is given, to make the backend.
+	Config  []byte
+	Request allocator.Request
+	Policy  allocator.Policy
+	Limits  Limits
+	// After holds the ids of the jobs that must succeed first.
+	After []string
+
+	Heartbeat, StartTimeout time.Duration
+	KeepOutput              int64
+	KeepTime                time.Duration
+	KeepJobs                int
+
+	// The job's work is an Order, or a Script, or else a command that its client runs.
+	Order  *Order
+	Script *Script
+	// Output and Error are patterns for the files of a detached job, which outlives its client.
+	// In a pattern %j is the job, %x its name, %s the step, %r the rank and %% a percent sign.
+	Output, Error string
+	// Wrapper is a command that runs the launcher, such as systemd-run.
+	Wrapper []string
+}
+
+// Limits bound a job or a step in time.
+type Limits struct {
+	Time, Grace time.Duration
+	// Signal goes to the ranks Before the end of Time.
+	Signal syscall.Signal
+	Before time.Duration
+}
+
+// A Script is run by the launcher, on its own host.
+type Script struct {
+	Text []byte
+	Args []string
+}
+
+// An Order is one client's steps.
+type Order struct {
+	Steps []Step
+	Env   []string
+	// Dir is where results are brought back to.
+	Dir string
+	// Batch makes it a sweep: the steps are independent, and it fails at its end if any did.
+	Batch bool
+	// Skipped holds the Keys of steps that were left out because they succeeded before.
+	Skipped []string
+	// Terminal is set if the client's output is one, and Stdin if rank 0 gets its input.
+	// Rewinds is set if that is a file, and Piped if it can be read only once.
+	Terminal, Stdin, Rewinds, Piped bool
+	// Confirms is set if the client answers each Update that has Confirm set.
+	// A step then succeeds only once the client has written its output.
+	Confirms bool
+}
+
+// A Program is one command of a step's world.
+type Program struct {
+	Argv []string
+	// Path is where the program is on this host, or "".
+	Path string
+	// Shape has no ranks for all slots, and zero resources for a whole slot's.
+	Shape allocator.Shape
+}
+
+// A Step is one launch of a program.
+type Step struct {
+	Programs        []Program
+	MaxRanksPerHost int
+	Dir             string
+	Env             []string // as --env gives them
+	// Line is its number in the file of a sweep, and Key a hash of that line.
+	Line int
+	Key  string
+
+	MPI               mpi.Family
+	Mpirun, Wireup    string
+	MpirunArgs        []string
+	Interface         string
+	BindCore, BindGPU bool
+	Torch             bool
+
+	Limits            Limits
+	Silence, Estimate time.Duration
+	Retries           int
+
+	Label bool
+	// LogPattern names a file for each rank, and LogFile one for the whole step.
+	// Both are patterns, as Spec.Output is.
+	LogPattern, LogFile string
+
+	Send          []Cargo
+	Fetch         []string
+	FetchLimit    int64
+	Inputs        []Dataset
+	Outputs       []Dataset
+	UnsentHint    string // is said if the step has to run in a private folder
+	SendLibraries bool
+}
+
+// A Cargo is a file, folder or archive for each host.
+type Cargo struct {
+	Source, Name string
+	Archive      bool
+}
+
+// LibraryFolder is where a Cargo's shared libraries go, for Step.SendLibraries.
+const LibraryFolder = ".mpiyarn-libs"
+
+// A Dataset is a path in a Store that the arguments call {Name}.
+type Dataset struct {
+	Name, URL string
+	Whole     bool // every host gets all of an input
+}
+
+// Expand fills in a pattern for a file's name.
+func Expand(pattern string, job record.Job, step, rank int) string {
+	name := strings.ReplaceAll(job.Name, "/", "_")
+	return strings.NewReplacer(
+		"%%", "%", "%j", job.ID, "%x", name, "%s", fmt.Sprint(step), "%r", fmt.Sprint(rank),
+	).Replace(pattern)
+}

@@ -1,0 +1,63 @@
+package supervisor
+
+import (
+	"github.com/mpiyarn/mpiyarn/launcher/internal/attempt"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/job"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/output"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/spec"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/wire"
+)
+
+func (s *Supervisor) startAgents(start job.StartAgents) {
+	for i, dial := range s.manager.session.Launch(start.Containers) {
+		s.shared.Fleet.Start(start.Agents[i], dial)
+	}
+}
+
+// An agentWatcher turns the fleet's news into events.
+type agentWatcher struct{ s *Supervisor }
+
+func (w agentWatcher) AgentUp(id spec.AgentID, hello *wire.Hello) {
+	w.s.apply(job.AgentUp{Agent: id, Cores: hello.Cores, GPUs: hello.GPUs, Fault: hello.Fault})
+}
+
+func (w agentWatcher) AgentFailed(id spec.AgentID, err error) {
+	w.s.apply(job.AgentFailed{Agent: id, Err: err})
+}
+
+func (w agentWatcher) AgentLost(id spec.AgentID, silent bool) {
+	w.s.apply(job.AgentLost{Agent: id, Silent: silent})
+}
+
+func (s *Supervisor) startAttempt(client job.ClientID, plan *spec.Attempt) {
+	places := output.Places{Streams: s.JobFiles, Files: s.Files, Tail: s.Tail}
+	var input attempt.Input
+	if client != job.NoClient {
+		conn := s.clients.conns[client]
+		places.Streams = conn
+		if plan.Order.Stdin {
+			input = conn.OpenInput(plan.Order.Rewinds)
+		}
+	}
+	s.attempts[plan.StepID] = attempt.Start(&s.shared, plan, places, input, reporter{s, plan.StepID})
+}
+
+// A reporter turns an attempt's news into events.
+type reporter struct {
+	s    *Supervisor
+	step int
+}
+
+func (r reporter) Note(kind spec.NoteKind, text string) {
+	r.s.apply(job.Noted{Step: r.step, Kind: kind, Text: text})
+}
+
+func (r reporter) Running() { r.s.apply(job.AttemptRunning{Step: r.step}) }
+
+// Ended goes through the loop, since an attempt may end while the job's actions on it are being carried out.
+func (r reporter) Ended(result spec.Result) {
+	r.s.Loop.Post(func() {
+		delete(r.s.attempts, r.step)
+		r.s.apply(job.AttemptEnded{Step: r.step, Result: result})
+	})
+}

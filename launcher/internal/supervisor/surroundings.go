@@ -1,0 +1,67 @@
+package supervisor
+
+import (
+	"context"
+	"syscall"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/hostfile"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/attempt"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/fleet"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/loop"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/output"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/stage"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/wire"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+// Surroundings are all that a job touches outside itself. Package loginhost has
+// the real ones. Unless a method says otherwise it may wait, so only the background calls it.
+type Surroundings struct {
+	Loop    loop.Loop
+	Cluster Cluster
+	Record  Record
+	Tail    output.Tail
+	Files   output.Files
+	// JobFiles is nil unless the job is detached.
+	JobFiles *output.JobFiles
+	Script   Script
+	User     attempt.User
+	// Seed is for the negotiator's pauses.
+	Seed uint64
+}
+
+// A Cluster is a backend, with the ways to its agents and its files.
+type Cluster interface {
+	Terms(context.Context, allocator.Request) (allocator.Terms, error)
+	// Open adds what the agents need to the job, and opens the backend's session.
+	Open(context.Context, allocator.Job) (allocator.Session, error)
+	Connect(context.Context, allocator.Dial) (fleet.Link, *wire.Hello, error)
+	Store() (stage.Store, error)
+	// Close follows the session's. It gives back the rest, such as the store's tokens.
+	Close()
+}
+
+// A Record is the job's own, which has its first event, and the way to those of other jobs.
+type Record interface {
+	// Write adds events. It keeps those that the disk refuses, and tries them again with the next.
+	Write([]record.Event) error
+	// End adds the last one. It returns the end that readers see,
+	// which is another if one of them has given the launcher up for lost.
+	End(record.Event) (record.Event, error)
+	// StateOf returns the state of another job, and the reason for it.
+	StateOf(id string) (record.State, string, error)
+}
+
+// A Script is the job's script on the launcher's host.
+type Script interface {
+	// Prepare returns the variables for the script, or for the command of a client.
+	Prepare(hosts hostfile.Table, size int) ([]string, error)
+	// Start starts it. What it prints goes to print, from other goroutines.
+	Start(env []string, print func(fd int, data []byte)) error
+	Wait() syscall.WaitStatus
+	// Signal signals it and all below it.
+	Signal(syscall.Signal)
+	// Drain waits for the last of its output, but not for a child that it has left behind.
+	Drain()
+}

@@ -1,0 +1,90 @@
+package wire
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"syscall"
+)
+
+// A Route is a host's end of a way to the first host's address To.
+type Route struct{ To, Interface, Address, Subnet string }
+
+// A Rank is one process to start.
+type Rank struct {
+	Rank int
+	// Command is an index into Prepare.Commands.
+	Command   int   `json:",omitempty"`
+	Env       Texts `json:",omitempty"`
+	Cores     []int `json:",omitempty"`
+	MemoryMiB int64 `json:",omitempty"`
+	// Relay is the folder of its placeholder's FIFOs, if PMI goes through there.
+	Relay string `json:",omitempty"`
+}
+
+// A Helper is a process of the MPI's own.
+type Helper string
+
+// The helpers.
+const (
+	Mpirun Helper = "mpirun"
+	Daemon Helper = "mpirun's daemon"
+)
+
+// An Exit is how a process ended.
+type Exit struct {
+	Code   int            `json:",omitempty"`
+	Signal syscall.Signal `json:",omitempty"`
+	// Ours is set if we had told it to end.
+	Ours bool `json:",omitempty"`
+	// Fault explains it, where the agent knows more.
+	Fault Fault `json:",omitzero"`
+	// Joined and Left say that it called MPI_Init and MPI_Finalize, where the agent sees PMI.
+	Joined, Left bool `json:",omitempty"`
+}
+
+// ExitOf describes a process that has ended.
+func ExitOf(status syscall.WaitStatus) Exit {
+	if status.Signaled() {
+		return Exit{Signal: status.Signal()}
+	}
+	return Exit{Code: status.ExitStatus()}
+}
+
+// A Fault is something that an agent saw go wrong with a process. The zero value is none.
+type Fault struct {
+	Kind   FaultKind
+	Code   int    `json:",omitempty"`
+	Detail string `json:",omitempty"`
+}
+
+// A FaultKind says what went wrong.
+type FaultKind string
+
+// The kinds, with what else the Fault holds.
+const (
+	NotRunnable FaultKind = "program" // Code is a shell's status for it, and Detail says why
+	HostFault   FaultKind = "host"    // it could not be started, and nor could any other; Detail says why
+	Aborted     FaultKind = "abort"   // Code is MPI_Abort's
+	Overdrawn   FaultKind = "memory"  // Detail is what it used and was granted
+	WrongMPI    FaultKind = "mpi"     // Detail is the MPI that it loaded
+	Unserved    FaultKind = "pmi"     // Detail is the call
+	MissingLib  FaultKind = "library" // Detail is the library
+)
+
+// hostErrors are those that no program causes: the host is out of space, memory, processes or files.
+var hostErrors = []syscall.Errno{
+	syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.ENOMEM, syscall.EAGAIN, syscall.EMFILE, syscall.ENFILE,
+}
+
+// FailedStart describes a process that could not be started.
+func FailedStart(err error) Exit {
+	fault := Fault{Kind: NotRunnable, Code: 126, Detail: err.Error()}
+	if errors.Is(err, fs.ErrNotExist) {
+		fault.Code = 127
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok && slices.Contains(hostErrors, errno) {
+		fault = Fault{Kind: HostFault, Detail: err.Error()}
+	}
+	return Exit{Fault: fault}
+}

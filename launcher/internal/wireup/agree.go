@@ -1,0 +1,95 @@
+package wireup
+
+import (
+	"slices"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/hostfile"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/environ"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/spec"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+	"github.com/mpiyarn/mpiyarn/mpi"
+)
+
+// Agree checks that all hosts have the same MPI, and describes the world to it.
+func Agree(plan *spec.Attempt, hosts []*Host) (*World, error) {
+	doWithoutMpirunIfAnyHostMust(hosts)
+	head := hosts[0]
+	w := &World{Plan: plan, Hosts: hosts, World: mpi.World{
+		Finding: head.Finding,
+		Args:    plan.Step.MpirunArgs,
+		Parts:   partsOf(plan),
+		Plain:   true,
+		Getenv:  func(name string) string { return environ.Get(head.Env, name) },
+	}}
+	for _, h := range hosts {
+		if err := compare(head, h); err != nil {
+			return nil, err
+		}
+		w.Plain = w.Plain && h.first().Hello.Plain
+		w.Yield = w.Yield || isCrowded(plan, h)
+	}
+	return w, nil
+}
+
+func doWithoutMpirunIfAnyHostMust(hosts []*Host) {
+	must := func(h *Host) bool { return h.Finding.Family.SpeaksPMI() && h.Finding.Mpirun.Path == "" }
+	if !slices.ContainsFunc(hosts, must) {
+		return
+	}
+	for _, h := range hosts {
+		if h.Finding.Family.SpeaksPMI() {
+			h.Finding.Mpirun = mpi.Mpirun{}
+		}
+	}
+}
+
+func describe(f mpi.Finding) string {
+	switch {
+	case f.Mpirun.Path != "":
+		return f.Mpirun.String()
+	case f.Library.Family != "":
+		return f.Library.String()
+	}
+	return f.Family.String()
+}
+
+func compare(head, other *Host) error {
+	first, second := describe(head.Finding), describe(other.Finding)
+	bothHaveLibraries := head.Finding.Library.Path != "" && other.Finding.Library.Path != ""
+	if first == second && bothHaveLibraries {
+		first, second = head.Finding.Library.String(), other.Finding.Library.String()
+	}
+	if first == second {
+		return nil
+	}
+	const hint = "put one MPI first on the PATH of all hosts, or --exclude %s; a plain program needs only --mpi none"
+	return allocator.Errorf(record.WrongMPI, "host %s has %s, but host %s has %s", head.Name, first, other.Name, second).
+		Hintf(hint, other.Name)
+}
+
+// isCrowded reports whether a host's ranks have to take turns on its cores.
+func isCrowded(plan *spec.Attempt, h *Host) bool {
+	cores := h.first().Hello.Cores
+	ranksOfFirst := 0
+	for _, rank := range h.Ranks {
+		if plan.Seats[rank].Agent == h.first().ID {
+			ranksOfFirst++
+		}
+	}
+	agentsShareCores := slices.Equal(cores, h.Members[len(h.Members)-1].Hello.Cores)
+	return ranksOfFirst*plan.Seats[h.Ranks[0]].Size.CPUs > len(cores) ||
+		agentsShareCores && len(h.Ranks) > len(cores)
+}
+
+// partsOf returns the hosts of each of the step's programs.
+func partsOf(plan *spec.Attempt) (parts []hostfile.Table) {
+	hosts := make([][]string, len(plan.Step.Programs))
+	for _, seat := range plan.Seats {
+		hosts[seat.Program] = append(hosts[seat.Program], seat.Host)
+	}
+	for _, names := range hosts {
+		parts = append(parts, hostfile.Group(names))
+	}
+	return parts
+}

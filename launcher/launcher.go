@@ -1,0 +1,97 @@
+// Package launcher runs jobs. A job is one detached process that holds an
+// allocation, runs steps in it through agents, and writes the record. Commands
+// start it with Start, or join it with Attach, and are its clients.
+//
+// A program that imports it gives up two command lines: `PROGRAM launcher ID`
+// must call Main, and `PROGRAM agent BACKEND` must call Agent.
+package launcher
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/mpiyarn/mpiyarn/allocator"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/agent"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/control"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/loginhost"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/outcome"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/proc"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/spec"
+	"github.com/mpiyarn/mpiyarn/launcher/internal/stage"
+	"github.com/mpiyarn/mpiyarn/launcher/record"
+)
+
+// SocketVariable names the launcher of the job that a script runs in.
+const SocketVariable = control.SocketVariable
+
+// LibraryFolder is where a Cargo's shared libraries go, for Step.SendLibraries.
+const LibraryFolder = spec.LibraryFolder
+
+type (
+	// A Spec describes a job.
+	Spec = spec.Spec
+	// Limits bound a job or a step in time.
+	Limits = spec.Limits
+	// A Script is run by the launcher, on its own host.
+	Script = spec.Script
+	// An Order is one client's steps.
+	Order = spec.Order
+	// A Step is one launch of a program.
+	Step = spec.Step
+	// A Program is one command of a step's world.
+	Program = spec.Program
+	// A Cargo is a file, folder or archive for each host.
+	Cargo = spec.Cargo
+	// A Dataset is a path in a Store that the arguments call {Name}.
+	Dataset = spec.Dataset
+	// A Store is a cluster's file system, such as HDFS.
+	Store = stage.Store
+	// A Client is a connection to a launcher.
+	Client = control.Client
+	// An Update is news from the launcher.
+	Update = control.Update
+)
+
+// An Opener makes a job's backend from Spec.Config, and the way to its cluster's files.
+type Opener func(config []byte) (allocator.Backend, func() (Store, error), error)
+
+// Start starts a job, by running this program as `PROGRAM launcher ID`, and returns its first client.
+func Start(job Spec) (*Client, error) { return loginhost.Start(job) }
+
+// Attach gives an order to the launcher that SocketVariable names.
+func Attach(socket string, order Order) (*Client, error) {
+	if err := spec.CheckOrder(&order); err != nil { // which a launcher of the first release would not survive
+		return nil, err
+	}
+	conn, err := control.Dial(socket)
+	if err != nil {
+		const words = "the enclosing job has ended, or its launcher is on another host (%w); to start a new job, unset %s"
+		return nil, fmt.Errorf(words, errors.Unwrap(err), SocketVariable)
+	}
+	return control.Order(conn, &order), nil
+}
+
+// Main is the launcher process and its keeper. It returns the exit status.
+func Main(open Opener) (int, error) { return loginhost.Main(open) }
+
+// Agent is the agent process and its keeper. Arrive is its backend's way to the launcher.
+func Agent(arrive func() (allocator.Arrival, error), openStore func(ticket []byte) (Store, error)) error {
+	return agent.Main(arrive, openStore)
+}
+
+// OutcomeOf words an error as the end of a job.
+func OutcomeOf(err error) record.Outcome { return outcome.Of(err) }
+
+// Fail returns an error that OutcomeOf turns back into o.
+func Fail(o record.Outcome) error { return outcome.AsError(o) }
+
+// Interpreter returns the command in a script's #! line, or sh.
+func Interpreter(script []byte) []string { return loginhost.Interpreter(script) }
+
+// ArchiveName returns the folder that an archive is unpacked into, or "" if its kind is not known.
+func ArchiveName(path string) string { return stage.ArchiveName(path) }
+
+// SignalTree signals a process and its descendants.
+func SignalTree(p *os.Process, sig syscall.Signal) { proc.SignalTree(p, sig) }
