@@ -40,7 +40,8 @@ echo "$MPIYARN_SIZE $(awk -F= '{ n += $2 } END { print n }' $MPIYARN_HOSTFILE)";
 			}
 		}
 		u.Run("logs", "1", "--rank", "1").Prints("shared")
-		u.Run("status", "1").Exits(0, `state +failed \(4\)`, `acquired +4/4`, `^1 +probe-openmpi4 +succeeded +4`, `sh +failed +2`)
+		u.Run("status", "1").
+			Exits(0, `state +failed \(4\)`, `acquired +4/4`, `^1 +probe-openmpi4 +succeeded +4`, `sh +failed +2`)
 	})
 }
 
@@ -76,30 +77,6 @@ func TestScriptThatSubmitsAndIsCancelled(t *testing.T) {
 	u.Run("cancel", "2").Exits(0)
 	u.Run("wait", "2").Exits(143)
 	u.Run("logs", "2").Exits(0, "^saved")
-}
-
-func TestDeadLauncherNeverShowsAsRunning(t *testing.T) {
-	u := lab.NewUser(t, "local")
-	u.Run("submit", "-n", "1", "--mpi", "none", "/bin/sleep", "999").Exits(0)
-	u.AwaitStatus("1", func(s record.Status) bool { return s.State == record.Running })
-	for _, p := range append(u.Find("launcher-keeper"), u.Find("launcher")...) {
-		_ = syscall.Kill(p.Pid, syscall.SIGKILL)
-	}
-	u.Run("wait", "1").Exits(125, "the launcher on \\S+ died")
-}
-
-func TestFullDiskSparesTheJob(t *testing.T) {
-	u := lab.NewUser(t, "pool")
-	small := u.In("small").Dir
-	lab.On(t, "login", "mount -t tmpfs -o size=300k,mode=777 tmpfs "+small)
-	t.Cleanup(func() { lab.On(t, "login", "umount -l "+small) })
-	u = u.With("MPIYARN_STATE_DIR=" + small)
-	r := u.Start(script(u, 1, "echo ready; until [ -e full ]; do sleep 0.1; done; seq 20000; until [ -e told ]; do sleep 0.1; done; exit 6")...).Awaits(1, "^ready")
-	u.Shell("cat /dev/zero >small/filler; touch full")
-	r.Awaits(1, "no space left on device.*the job goes on")
-	u.Write("told", "")
-	r.Exits(6, "^20000$")
-	u.Run("wait", "1").Exits(6)
 }
 
 func TestPollerSeesAcquiredRise(t *testing.T) {
@@ -149,7 +126,8 @@ func TestHostsAndDoctor(t *testing.T) {
 			u.Run("doctor", "--launch").Exits(0, `^ok +launch +1 host`)
 			return
 		}
-		job := u.Start("run", "-n", "2", "--require", "n1", "--mpi=none", "sh", "-c", "echo ready; exec sleep 999").Awaits(2, "^ready")
+		job := u.Start("run", "-n", "2", "--require", "n1", "--mpi=none", "sh", "-c", "echo ready; exec sleep 999").
+			Awaits(2, "^ready")
 		u.Run("hosts").Exits(0, `^n1 +\S+ +2/16 .* [12] +14 `, "^62 containers of .* would fit now")
 		u.Run("hosts", "--queues", "--json").Exits(0, map[string]string{
 			"pool": `"queues":\[\]`, "yarn": `default","state":"up","used":0.03\d*,"may_submit":true`, "slurm": `"name":"staff","state":"up","used":0.125,"may_submit":false`,
@@ -165,7 +143,8 @@ func TestWebPage(t *testing.T) {
 		lab.Missing(t, "chromium")
 	}
 	u := lab.NewUser(t, "local")
-	job := u.Start(script(u, 3, `echo "<b>rank $MPIYARN_RANK</b>"; exec sleep 999`, "--name", "<i>sim")...).Awaits(3, "rank .<")
+	job := u.Start(script(u, 3, `echo "<b>rank $MPIYARN_RANK</b>"; exec sleep 999`, "--name", "<i>sim")...).
+		Awaits(3, "rank .<")
 	u.Start("logs", "-f").Awaits(3, "rank .<")
 	server := u.Start("web").Awaits(1, "^http://127.0.0.1:")
 	address := server.Lines()[0]
@@ -179,7 +158,8 @@ func TestWebPage(t *testing.T) {
 	open := func(url string) *lab.Run {
 		return u.Launch(u.Command(slices.Concat([]string{browser}, args, []string{url})...))
 	}
-	open(address).Exits(0, "Job 1, &lt;i&gt;sim", "acquired 3/3", `title="rank 2 of step 1"`, "&lt;b&gt;rank 1&lt;/b&gt;", "started 3 ranks")
+	open(address).
+		Exits(0, "Job 1, &lt;i&gt;sim", "acquired 3/3", `title="rank 2 of step 1"`, "&lt;b&gt;rank 1&lt;/b&gt;", "started 3 ranks")
 	for _, url := range []string{address + "x", regexp.MustCompile(`\?.*`).ReplaceAllString(address, "jobs/1")} {
 		u.Shell("curl -s -w %{http_code} '"+url+"'").Exits(0, "^403")
 	}

@@ -147,7 +147,7 @@ func drill(t *testing.T, u *lab.User, f fault, random *rand.Rand) (hit bool) {
 	return hit
 }
 
-// Case 20.
+// A rank's own status must win the race with mpirun's every time.
 func TestDrillExitCodes(t *testing.T) {
 	u := lab.NewUser(t, "pool")
 	for i := range 2 * *faults {
@@ -164,7 +164,8 @@ func TestDrillHadoops(t *testing.T) {
 	} {
 		t.Run(args[len(args)-1][max(len(args[len(args)-1])-len("FairScheduler"), 0):], func(t *testing.T) {
 			u, probe := lab.NewUser(t, "yarn", args...).Probe("openmpi4")
-			r := u.Run("run", "-n", "16", "--max-ranks-per-host", "4", probe, "loop", "40").Prints("ready", "size=16 sum=120 hosts=4")
+			r := u.Run("run", "-n", "16", "--max-ranks-per-host", "4", probe, "loop", "40").
+				Prints("ready", "size=16 sum=120 hosts=4")
 			equal(t, "whether it allows for a check of virtual memory", strings.Contains(r.Err(), "virtual memory"), slices.Contains(args, "2.10.2"))
 			u.Run("hosts", "--queues").Exits(0, "(default|lab) +up .* yes")
 		})

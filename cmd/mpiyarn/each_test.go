@@ -14,7 +14,8 @@ func TestEachAndResume(t *testing.T) {
 	u := lab.NewUser(t, "local").With("MPIYARN_MPI=none")
 	const same = "sh -c 'echo ran >>count'\n"
 	u.Write("runs", "# a sweep\n-n 2 sh -c 'echo $MPIYARN_LINE $MPIYARN_SIZE'\n"+same+same+"--env K=hush test -e fixed\n--time 200ms sh -c 'test -e fixed || sleep 99'\n")
-	u.Run("each", "runs", "-n", "3").Exits(1, "done 3/5, running 0, failed 2", `^5 +1 +mpiyarn-1/5.out +rank 0`, `^6 +124 `, "2 of 5 lines failed", "--resume 1")
+	u.Run("each", "runs", "-n", "3").
+		Exits(1, "done 3/5, running 0, failed 2", `^5 +1 +mpiyarn-1/5.out +rank 0`, `^6 +124 `, "2 of 5 lines failed", "--resume 1")
 	equal(t, "line 2's output", u.Read("mpiyarn-1/2.out"), "2 2\n2 2\n")
 	u.Shell("grep -r hush .state").Exits(1)
 	u.Write("runs", same+"sh -c 'echo up >up; test -e fixed || sleep 999'\n"+u.Read("runs"))
@@ -36,8 +37,10 @@ until grep -qs ready long; do sleep 0.05; done
 mpiyarn run --estimate 1s --mpi none sh -c 'for p in $(pgrep -f probe-); do grep State /proc/$p/status; done | grep -c stopped'
 wait $! && tail -n 1 long
 `)
-	u.Run("alloc", "--hosts", "n1:1,n2:1", "--order", "size", "--preempt", "suspend", "./job", probe).Prints("1", "1", "size=2 sum=1 hosts=2")
-	u.Run("status", "--verbose").Exits(0, `suspend step 1: it has size 7200 rank-seconds and gives way to step 2 \(size 2 rank-seconds\)`, "resume step 1")
+	u.Run("alloc", "--hosts", "n1:1,n2:1", "--order", "size", "--preempt", "suspend", "./job", probe).
+		Prints("1", "1", "size=2 sum=1 hosts=2")
+	u.Run("status", "--verbose").
+		Exits(0, `suspend step 1: it has size 7200 rank-seconds and gives way to step 2 \(size 2 rank-seconds\)`, "resume step 1")
 }
 
 func TestLongRunIsKilledForAShortOne(t *testing.T) {
@@ -60,7 +63,8 @@ func TestSweepOutlivesALostHost(t *testing.T) {
 			lab.On(t, "login", update+"DOWN Reason=test")
 			// Slurm kills the agent with its keeper, so the next one there removes their folders.
 			defer func() {
-				u.Run("run", "-n", "1", "--require", "n2", "--mpi=none", "sh", "-c", "until [ $(ls /tmp /dev/shm | grep -c ^mpiyarn-) = 2 ]; do sleep 0.1; done").Exits(0)
+				u.Run("run", "-n", "1", "--require", "n2", "--mpi=none", "sh", "-c", "until [ $(ls /tmp /dev/shm | grep -c ^mpiyarn-) = 2 ]; do sleep 0.1; done").
+					Exits(0)
 			}()
 			defer lab.On(t, "login", update+"RESUME || : it is back by itself")
 		} else {

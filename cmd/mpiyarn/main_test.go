@@ -1,6 +1,5 @@
 // These tests run the real binary. Those on the testbed take turns, in the
-// order of their files, which keeps restarts of Hadoop few. "Case N" numbers
-// the situations in which other launchers fail their users.
+// order of their files, which keeps restarts of Hadoop few.
 package main_test
 
 import (
@@ -54,7 +53,7 @@ func script(u *lab.User, n int, code string, flags ...string) []string {
 	return spread(u, n, append(flags, "--mpi=none", "bash", "-c", code)...)
 }
 
-func equal[T comparable](t *testing.T, what string, got, want T) {
+func equal[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Errorf("%s is %v, want %v", what, got, want)

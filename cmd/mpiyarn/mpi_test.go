@@ -15,7 +15,7 @@ func TestAllReduce(t *testing.T) {
 	on(t, []string{"yarn", "local", "pool"}, func(t *testing.T, u *lab.User) {
 		hosts := 4
 		switch u.Backend {
-		case "yarn": // case 11: no sshd, and no keys of the user's
+		case "yarn": // with no sshd, and no keys of the user's
 			lab.Stop(t, "sshd", "sshd-*")
 			u = u.With("HOME=/nonexistent")
 		case "local":
@@ -33,8 +33,11 @@ func TestAllReduce(t *testing.T) {
 				wireups = append(wireups, "direct")
 			}
 			for _, wireup := range wireups {
-				u.Run("run", "-n", fmt.Sprint(n), "--max-ranks-per-host", fmt.Sprint(n/hosts), "--require", map[bool]string{true: "n1,n2,n3,n4", false: onlyHost(u)}[hosts > 1], "--wireup", wireup, probe).
-					Prints(fmt.Sprintf("size=%d sum=%d hosts=%d", n, n*(n-1)/2, hosts)).Exits(0, fmt.Sprintf("acquired %d/%[1]d", n))
+				u.Case(mpi+" with "+wireup, func(u *lab.User) {
+					u.Run("run", "-n", fmt.Sprint(n), "--max-ranks-per-host", fmt.Sprint(n/hosts), "--require", map[bool]string{true: "n1,n2,n3,n4", false: onlyHost(u)}[hosts > 1], "--wireup", wireup, probe).
+						Prints(fmt.Sprintf("size=%d sum=%d hosts=%d", n, n*(n-1)/2, hosts)).
+						Exits(0, fmt.Sprintf("acquired %d/%[1]d", n))
+				})
 			}
 		}
 	})
@@ -47,7 +50,7 @@ func onlyHost(u *lab.User) string {
 	return "n2"
 }
 
-// Case 20, once; the drill repeats it.
+// The drill repeats this many times, since it is a race.
 func TestFirstCauseIsNamed(t *testing.T) {
 	on(t, mostPlaces, func(_ *testing.T, u *lab.User) {
 		ways := [][2]string{{"openmpi4", "auto"}}
@@ -56,11 +59,19 @@ func TestFirstCauseIsNamed(t *testing.T) {
 		}
 		for _, way := range ways {
 			u, probe := u.Probe(way[0])
-			run := func(mode string) *lab.Run { return u.Run(spread(u, 4, "--wireup", way[1], probe, mode)...) }
-			run("exit").Exits(3, `error: rank [23] on host \S+ exited with status 3`)
-			run("segv").Exits(139, `error: rank 3 on host \S+ was killed by SIGSEGV`)
-			run("abort").Exits(7, `error: rank 3 on host \S+ called MPI_Abort with code 7`)
-			run("unfinished").Exits(1, `error: rank 3 on host \S+ exited without calling MPI_Finalize`)
+			for mode, want := range map[string]struct {
+				status int
+				words  string
+			}{
+				"exit":       {3, `rank [23] on host \S+ exited with status 3`},
+				"segv":       {139, `rank 3 on host \S+ was killed by SIGSEGV`},
+				"abort":      {7, `rank 3 on host \S+ called MPI_Abort with code 7`},
+				"unfinished": {1, `rank 3 on host \S+ exited without calling MPI_Finalize`},
+			} {
+				u.Case(mode+" with "+way[0], func(u *lab.User) {
+					u.Run(spread(u, 4, "--wireup", way[1], probe, mode)...).Exits(want.status, "error: "+want.words)
+				})
+			}
 		}
 	})
 }
@@ -77,19 +88,32 @@ func TestSeveralProgramsInOneWorld(t *testing.T) {
 	})
 }
 
-// Case 12.
 func TestMPIMustMatch(t *testing.T) {
 	u, mpich := lab.NewUser(t, "local").Probe("mpich4")
 	_, openmpi := u.Probe("openmpi4")
 	u.Write("bin/mpirun", "#!/bin/sh\nexec /usr/bin/mpirun.openmpi \"$@\"\n")
 	u.Write("bin/python", "#!/bin/sh\nexec "+mpich+" loop 50\n")
-	first := u.With("PATH=" + filepath.Join(u.Dir, "bin") + ":" + lab.Bin + ":/usr/bin:/bin")
-	first.Run("run", "-n", "4", "--wireup", "mpirun", mpich).Prints("size=4 sum=6 hosts=1")
-	first.Run("run", "-n", "2", "--mpirun", "mpirun", mpich).Exits(125, `linked with MPICH.*the only mpirun is Open MPI 4`)
-	u.Run("run", "-n", "2", "--mpi", "mpich", openmpi).Exits(125, `linked with Open MPI 4.*--mpi asks for MPICH`)
-	first.Run("run", "-n", "2", "bash", "-c", "cd / && "+mpich).Prints("size=2 sum=1 hosts=1")
-	first.Run("run", "-n", "2", "python").Exits(125, `loaded MPICH.*the mpirun is Open MPI 4`)
-	u.Run("run", "-n", "2", "--mpirun-arg", "--nonsense", openmpi).Exits(125, `error: mpirun on host \S+ exited.*nonsense`)
+	openMPIFirst := "PATH=" + filepath.Join(u.Dir, "bin") + ":" + lab.Bin + ":/usr/bin:/bin"
+	u.Case("the library's own mpirun is preferred", func(u *lab.User) {
+		u.With(openMPIFirst).Run("run", "-n", "4", "--wireup", "mpirun", mpich).Prints("size=4 sum=6 hosts=1")
+	})
+	u.Case("another mpirun is refused", func(u *lab.User) {
+		u.With(openMPIFirst).Run("run", "-n", "2", "--mpirun", "mpirun", mpich).
+			Exits(125, `linked with MPICH.*the only mpirun is Open MPI 4`)
+	})
+	u.Case("another --mpi is refused", func(u *lab.User) {
+		u.Run("run", "-n", "2", "--mpi", "mpich", openmpi).Exits(125, `linked with Open MPI 4.*--mpi asks for MPICH`)
+	})
+	u.Case("a program is found inside bash -c", func(u *lab.User) {
+		u.With(openMPIFirst).Run("run", "-n", "2", "bash", "-c", "cd / && "+mpich).Prints("size=2 sum=1 hosts=1")
+	})
+	u.Case("an MPI that is loaded late is caught", func(u *lab.User) {
+		u.With(openMPIFirst).Run("run", "-n", "2", "python").Exits(125, `loaded MPICH.*the mpirun is Open MPI 4`)
+	})
+	u.Case("mpirun's own complaint is passed on", func(u *lab.User) {
+		u.Run("run", "-n", "2", "--mpirun-arg", "--nonsense", openmpi).
+			Exits(125, `error: mpirun on host \S+ exited.*nonsense`)
+	})
 }
 
 func TestWorldsOnOneHostStayApart(t *testing.T) {
@@ -101,13 +125,24 @@ func TestWorldsOnOneHostStayApart(t *testing.T) {
 
 func TestRanksThatWouldRunAlone(t *testing.T) {
 	u, probe := lab.NewUser(t, "local").Probe("mpich5")
-	u.Run("run", "-n", "2", "--mpi=none", probe).Prints("size=1 sum=0 hosts=1", "size=1 sum=0 hosts=1").Exits(0, "warning: .* is linked with an MPI")
-	u.Run("run", "-n", "2", "env", "-i", probe).Prints("size=1 sum=0 hosts=1", "size=1 sum=0 hosts=1").Exits(0, "no rank connected to the others")
-	u.Shell(`lib() { echo "$1" | cc -shared -o "$2" -xc - -L. -Wl,-rpath,"$PWD" "${@:3}"; }; lib 'int PMIx_Init(){return 0;}' libpmix.so &&
-		lib 'int PMIx_Init(); int f(){return PMIx_Init();}' libmpich.so -lpmix && echo 'int f(); int main(){return f();}' | cc -o app -xc - -L. -Wl,-rpath,"$PWD" -lmpich`).Exits(0)
-	u.Run("run", "-n", "2", "./app").Exits(125, "built for PMIx alone")
-	u, probe = u.Probe("intel")
-	u.With("I_MPI_PMI_LIBRARY=/usr/lib/libpmi2.so").Run("run", "-n", "2", probe).Prints("size=2 sum=1 hosts=1")
+	u.Case("with --mpi none there is a warning", func(u *lab.User) {
+		u.Run("run", "-n", "2", "--mpi=none", probe).
+			Prints("size=1 sum=0 hosts=1", "size=1 sum=0 hosts=1").Exits(0, "warning: .* is linked with an MPI")
+	})
+	u.Case("with a cleared environment too", func(u *lab.User) {
+		u.Run("run", "-n", "2", "env", "-i", probe).
+			Prints("size=1 sum=0 hosts=1", "size=1 sum=0 hosts=1").Exits(0, "no rank connected to the others")
+	})
+	u.Case("an MPICH for PMIx alone is refused", func(u *lab.User) {
+		u.Shell(`lib() { echo "$1" | cc -shared -o "$2" -xc - -L. -Wl,-rpath,"$PWD" "${@:3}"; }; lib 'int PMIx_Init(){return 0;}' libpmix.so &&
+		lib 'int PMIx_Init(); int f(){return PMIx_Init();}' libmpich.so -lpmix && echo 'int f(); int main(){return f();}' | cc -o app -xc - -L. -Wl,-rpath,"$PWD" -lmpich`).
+			Exits(0)
+		u.Run("run", "-n", "2", "./app").Exits(125, "built for PMIx alone")
+	})
+	u.Case("Slurm's PMI library is left out", func(u *lab.User) {
+		u, probe := u.Probe("intel")
+		u.With("I_MPI_PMI_LIBRARY=/usr/lib/libpmi2.so").Run("run", "-n", "2", probe).Prints("size=2 sum=1 hosts=1")
+	})
 }
 
 func TestDirectWireupPointsToMpirun(t *testing.T) {
@@ -115,22 +150,24 @@ func TestDirectWireupPointsToMpirun(t *testing.T) {
 		Exits(125, `it called "spawn"`, "hint: use --wireup mpirun")
 }
 
-// Case 17.
 func TestHostsMustAgree(t *testing.T) {
 	u, probe := lab.NewUser(t, "pool").Probe("openmpi4")
 	u.Write("bin/mpirun.openmpi", "#!/bin/sh\n[ $(hostname)$1 != n2--version ] || exec echo 'mpirun (Open MPI) 4.0.9'\nexec /usr/bin/mpirun.openmpi \"$@\"\n")
 	u = u.With("PATH=" + filepath.Join(u.Dir, "bin") + ":" + lab.Bin + ":/usr/bin:/bin")
 	u.Run("run", "--hosts", "n1:1,n3:1", probe).Prints("size=2 sum=1 hosts=2")
-	u.Run("run", "--hosts", "n1:1,n2:1", probe).Exits(125, `host n1 has Open MPI 4\.1\.\d+, but host n2 has Open MPI 4\.0\.9`)
+	u.Run("run", "--hosts", "n1:1,n2:1", probe).
+		Exits(125, `host n1 has Open MPI 4\.1\.\d+, but host n2 has Open MPI 4\.0\.9`)
 }
 
 func TestMissingLibrary(t *testing.T) {
 	u := lab.NewUser(t, "local")
-	u.Shell(`echo 'int f(){return 0;}' | cc -shared -o libgone.so -xc - && echo 'int f(); int main(){return f();}' | cc -o app -xc - -L. -lgone`).Exits(0)
-	u.Run("run", "-n", "2", "--mpi=none", "./app").Exits(127, `error: rank \d on host \S+ could not load the library libgone.so`)
+	u.Shell(`echo 'int f(){return 0;}' | cc -shared -o libgone.so -xc - && echo 'int f(); int main(){return f();}' | cc -o app -xc - -L. -lgone`).
+		Exits(0)
+	u.Run("run", "-n", "2", "--mpi=none", "./app").
+		Exits(127, `error: rank \d on host \S+ could not load the library libgone.so`)
 }
 
-// Cases 24 and 25, and the second half of 9.
+// Both hosts have the same docker0 address, and names that lead to their own loopback.
 func TestChoosingANetwork(t *testing.T) {
 	u := lab.NewUser(t, "pool").With("MPIYARN_HOSTS=n1:2,n2:2")
 	for _, host := range lab.Nodes[:2] {
@@ -142,23 +179,36 @@ func TestChoosingANetwork(t *testing.T) {
 		})
 	}
 	for _, mpi := range []string{"openmpi4", "openmpi5", "mpich5", "intel"} {
-		u, probe := u.Probe(mpi)
-		u.Run("run", "--wireup", "mpirun", probe).Prints("size=4 sum=6 hosts=2")
+		u.Case(mpi+" finds the one that works", func(u *lab.User) {
+			u, probe := u.Probe(mpi)
+			u.Run("run", "--wireup", "mpirun", probe).Prints("size=4 sum=6 hosts=2")
+		})
 	}
 	u, probe := u.Probe("openmpi4")
-	u.With("OMPI_MCA_btl_tcp_if_include=eth0").Run("run", "--mpi", "openmpi", "printenv", "OMPI_MCA_btl_tcp_if_include").Prints("eth0", "eth0", "eth0", "eth0")
-	u.Run("run", "--interface", "ib9", probe).Exits(125, `no interface "ib9"`, "one of .*eth0")
-	lab.On(t, "n1", "nft add table ip wall && nft 'add chain ip wall in { type filter hook input priority 0; }' && nft add rule ip wall in ip saddr 10.77.0.2 drop")
-	u.Run("run", probe).Exits(125, `host n2 cannot connect to host n1`)
+	u.Case("the user's own choice goes first", func(u *lab.User) {
+		u.With("OMPI_MCA_btl_tcp_if_include=eth0").Run("run", "--mpi", "openmpi", "printenv", "OMPI_MCA_btl_tcp_if_include").
+			Prints("eth0", "eth0", "eth0", "eth0")
+	})
+	u.Case("an unknown interface is refused", func(u *lab.User) {
+		u.Run("run", "--interface", "ib9", probe).Exits(125, `no interface "ib9"`, "one of .*eth0")
+	})
+	u.Case("a firewall is named", func(u *lab.User) {
+		lab.On(u.T, "n1", "nft add table ip wall && nft 'add chain ip wall in { type filter hook input priority 0; }' && nft add rule ip wall in ip saddr 10.77.0.2 drop")
+		u.Run("run", probe).Exits(125, `host n2 cannot connect to host n1`)
+	})
 }
 
 func TestUnchangedProgramsOnYARN(t *testing.T) {
 	u := lab.NewUser(t, "yarn")
-	u.Shell("cp /usr/share/doc/hpcc/examples/_hpccinf.txt hpccinf.txt || : it has defaults")
-	u.Run(spread(u, 4, "hpcc")...).Exits(0, "on 2 hosts")
-	if report := u.Read("hpccoutf.txt"); !strings.Contains(report, "Success=1") || !strings.Contains(report, "CommWorldProcs=4") {
-		t.Errorf("hpcc's report ends: %s", report[max(len(report)-500, 0):])
-	}
-	u.Write("sum.py", "from mpi4py import MPI\nprint(MPI.COMM_WORLD.allreduce(MPI.COMM_WORLD.rank))\n")
-	u.Run(spread(u, 4, "/usr/bin/python3", "sum.py")...).Prints("6", "6", "6", "6")
+	u.Case("hpcc", func(u *lab.User) {
+		u.Shell("cp /usr/share/doc/hpcc/examples/_hpccinf.txt hpccinf.txt || : it has defaults")
+		u.Run(spread(u, 4, "hpcc")...).Exits(0, "on 2 hosts")
+		if report := u.Read("hpccoutf.txt"); !strings.Contains(report, "Success=1") || !strings.Contains(report, "CommWorldProcs=4") {
+			u.T.Errorf("hpcc's report ends: %s", report[max(len(report)-500, 0):])
+		}
+	})
+	u.Case("mpi4py", func(u *lab.User) {
+		u.Write("sum.py", "from mpi4py import MPI\nprint(MPI.COMM_WORLD.allreduce(MPI.COMM_WORLD.rank))\n")
+		u.Run(spread(u, 4, "/usr/bin/python3", "sum.py")...).Prints("6", "6", "6", "6")
+	})
 }

@@ -48,36 +48,47 @@ func hostKey() string {
 	return string(key)
 }
 
-// Cases 1, 2, 3 and 5.
 func TestHostfiles(t *testing.T) {
 	u := lab.NewUser(t, "pool").With("MPIYARN_HOSTS=")
 	sshFiles(t, map[string]string{"config": "Host c_1-x\nHostName n3\nHost w.one.test\nHostName n1\nHost w.two.test\nHostName n2\n"})
-	u.Write("h", "\xEF\xBB\xBF# pool\r\nn1 slots=2\r\n\r\nn2 slots=2")
-	u.Run("run", "-n", "4", "--hostfile", "h", "hostname").Prints("n1", "n1", "n2", "n2")
-	equal(t, "our hostfile", u.Run("run", "-n", "1", "--hostfile", "h", "sh", "-c", "cat $MPIYARN_HOSTFILE").Out(), "n1 slots=1\n")
-	u.Write("h", "n1:2\nn2 slots=2\nc_1-x:1\n")
-	for _, mpi := range []string{"openmpi4", "mpich5"} {
-		u, probe := u.Probe(mpi)
-		u.Run("run", "--hostfile", "h", "--wireup", "mpirun", probe).Prints("size=5 sum=10 hosts=3")
-	}
-	_, probe := u.Probe("openmpi4")
-	u.Write("h", "w.one.test slots=2\nw.two.test slots=2\n")
-	u.Run("run", "-n", "4", "--hostfile", "h", probe).Prints("size=4 sum=6 hosts=2")
-	u.Write("h", "yarn@n1 slots=2\n")
-	u.Run("run", "--hostfile", "h", "--mpi=none", "id", "-un").Prints("yarn", "yarn")
-	u.Write("h", "yarn@n1 slots=2\nyarn@n2@n3\n")
-	u.Run("run", "--hostfile", "h", "true").Exits(125, `h:2: "yarn@n2@n3"`)
-	u.Run("run", "--hosts", "n1", "--dry-run", "true").Exits(0, "^n1 slots="+u.Shell("nproc").Lines()[0]+"$")
+	u.Case("as Windows saves it", func(u *lab.User) {
+		u.Write("h", "\xEF\xBB\xBF# pool\r\nn1 slots=2\r\n\r\nn2 slots=2")
+		u.Run("run", "-n", "4", "--hostfile", "h", "hostname").Prints("n1", "n1", "n2", "n2")
+		equal(u.T, "our hostfile", u.Run("run", "-n", "1", "--hostfile", "h", "sh", "-c", "cat $MPIYARN_HOSTFILE").Out(), "n1 slots=1\n")
+	})
+	u.Case("both spellings, and a name that mpirun would refuse", func(u *lab.User) {
+		u.Write("h", "n1:2\nn2 slots=2\nc_1-x:1\n")
+		for _, mpi := range []string{"openmpi4", "mpich5"} {
+			u, probe := u.Probe(mpi)
+			u.Run("run", "--hostfile", "h", "--wireup", "mpirun", probe).Prints("size=5 sum=10 hosts=3")
+		}
+	})
+	u.Case("names with the same first label", func(u *lab.User) {
+		_, probe := u.Probe("openmpi4")
+		u.Write("h", "w.one.test slots=2\nw.two.test slots=2\n")
+		u.Run("run", "-n", "4", "--hostfile", "h", probe).Prints("size=4 sum=6 hosts=2")
+	})
+	u.Case("a login name", func(u *lab.User) {
+		u.Write("h", "yarn@n1 slots=2\n")
+		u.Run("run", "--hostfile", "h", "--mpi=none", "id", "-un").Prints("yarn", "yarn")
+	})
+	u.Case("a bad line is named", func(u *lab.User) {
+		u.Write("h", "yarn@n1 slots=2\nyarn@n2@n3\n")
+		u.Run("run", "--hostfile", "h", "true").Exits(125, `h:2: "yarn@n2@n3"`)
+	})
+	u.Case("a bare name has a slot for each core", func(u *lab.User) {
+		u.Run("run", "--hosts", "n1", "--dry-run", "true").Exits(0, "^n1 slots="+u.Shell("nproc").Lines()[0]+"$")
+	})
 }
 
 // usesSystemSSH reports whether the login was made by the system's ssh.
 func usesSystemSSH(u *lab.User, host string) bool {
-	r := u.Start("run", "--hosts", host+":1", "--mpi=none", "sh", "-c", "echo on $(hostname); exec sleep 99").Awaits(1, "^on n2$")
+	r := u.Start("run", "--hosts", host+":1", "--mpi=none", "sh", "-c", "echo on $(hostname); exec sleep 99").
+		Awaits(1, "^on n2$")
 	defer func() { r.Signal(syscall.SIGTERM).Exits(143) }()
 	return strings.Contains(fmt.Sprint(u.Own()), ": ssh -T")
 }
 
-// Cases 7, 8 and 9.
 func TestLogins(t *testing.T) {
 	u := lab.NewUser(t, "pool")
 	u.Shell("for kind in rsa ecdsa ed25519; do ssh-keygen -q -N '' -t $kind -f $kind; done").Exits(0)
@@ -89,13 +100,28 @@ func TestLogins(t *testing.T) {
 		"conf.d/a.conf": "Host a\nHostName n2\nPort 2222\nMatch final all\nUser lab\n",
 		"known_hosts":   "n2,[n2]:2222 " + hostKey() + "n3 " + u.Read("ed25519.pub"),
 	})
-	equal(t, "whether a plain login takes ssh", usesSystemSSH(u, "a"), false)
-	equal(t, "whether a jump takes ssh", usesSystemSSH(u, "behind"), true)
-	equal(t, "whether a RemoteCommand takes ssh", usesSystemSSH(u, "commanded"), true)
-	u.Run("run", "--hosts", "narrow:1", "true").Exits(125, "Permission denied")
-	u.Run("run", "--hosts", "n3:1", "true").Exits(125, "host n3: its host key has changed")
-	u.Run("run", "--hosts", "stranger:1", "true").Exits(125, "its host key is not known", "hint: run `ssh stranger` once")
-	u.Run("run", "--hosts", "daemon@n2:1", "true").Exits(125, "Permission denied", "ssh-copy-id daemon@n2")
+	u.Case("a port and an included file need no ssh", func(u *lab.User) {
+		equal(u.T, "whether a plain login takes ssh", usesSystemSSH(u, "a"), false)
+	})
+	u.Case("a jump host takes ssh", func(u *lab.User) {
+		equal(u.T, "whether a jump takes ssh", usesSystemSSH(u, "behind"), true)
+	})
+	u.Case("a RemoteCommand is set aside", func(u *lab.User) {
+		equal(u.T, "whether a RemoteCommand takes ssh", usesSystemSSH(u, "commanded"), true)
+	})
+	u.Case("a limit on algorithms is obeyed", func(u *lab.User) {
+		u.Run("run", "--hosts", "narrow:1", "true").Exits(125, "Permission denied")
+	})
+	u.Case("a changed host key is refused", func(u *lab.User) {
+		u.Run("run", "--hosts", "n3:1", "true").Exits(125, "host n3: its host key has changed")
+	})
+	u.Case("an unknown one too", func(u *lab.User) {
+		u.Run("run", "--hosts", "stranger:1", "true").
+			Exits(125, "its host key is not known", "hint: run `ssh stranger` once")
+	})
+	u.Case("a refused login has a hint", func(u *lab.User) {
+		u.Run("run", "--hosts", "daemon@n2:1", "true").Exits(125, "Permission denied", "ssh-copy-id daemon@n2")
+	})
 }
 
 // Open MPI words its daemon's command for the user's login shell, and sshd runs ours through it.
@@ -110,24 +136,33 @@ func TestLoginShells(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, mpi := range []string{"openmpi4", "openmpi5"} {
-			u, probe := u.Probe(mpi)
-			equal(t, "what was said with "+shell, u.Run("run", "--progress=none", probe).Prints("size=2 sum=1 hosts=2").Err(), "")
+			u.Case(filepath.Base(shell)+" with "+mpi, func(u *lab.User) {
+				u, probe := u.Probe(mpi)
+				equal(u.T, "what was said with "+shell, u.Run("run", "--progress=none", probe).Prints("size=2 sum=1 hosts=2").Err(), "")
+			})
 		}
 	}
 }
 
-// Case 10.
 func TestSilentHost(t *testing.T) {
 	u := lab.NewUser(t, "pool").With("MPIYARN_START_TIMEOUT=3s", "MPIYARN_MPI=none")
 	extraSSHD(u, "n1")
 	lab.On(t, "n1", "kill -STOP $(cat "+u.Dir+"/sshd.pid)")
 	defer lab.On(t, "n1", "kill -CONT $(cat "+u.Dir+"/sshd.pid)")
 	sshFiles(t, map[string]string{"config": "Host mute\nHostName n1\nPort 2222\n"})
-	u.Run("run", "--hosts", "mute:2,n2:2", "-n", "2", "hostname").Prints("n2", "n2").Exits(0, "mute: .*did not answer within 3s")
-	if r := u.Run("run", "--hosts", "mute:2,n2:2", "-n", "2", "hostname").Prints("n2", "n2"); strings.Contains(r.Err(), "mute") {
-		t.Errorf("the unhealthy host was not skipped: %v", r)
-	}
-	u.Run("run", "--hosts", "mute:2,n2:2", "hostname").Exits(125, "error: cannot use host mute: .*did not answer within 3s")
+	u.Case("another host takes its place", func(u *lab.User) {
+		u.Run("run", "--hosts", "mute:2,n2:2", "-n", "2", "hostname").
+			Prints("n2", "n2").Exits(0, "mute: .*did not answer within 3s")
+	})
+	u.Case("the next job skips it", func(u *lab.User) {
+		if r := u.Run("run", "--hosts", "mute:2,n2:2", "-n", "2", "hostname").Prints("n2", "n2"); strings.Contains(r.Err(), "mute") {
+			u.T.Errorf("the unhealthy host was not skipped: %v", r)
+		}
+	})
+	u.Case("a job that needs it fails", func(u *lab.User) {
+		u.Run("run", "--hosts", "mute:2,n2:2", "hostname").
+			Exits(125, "error: cannot use host mute: .*did not answer within 3s")
+	})
 }
 
 func TestAgentIsCopiedOnce(t *testing.T) {
@@ -142,8 +177,7 @@ func TestAgentIsCopiedOnce(t *testing.T) {
 	u.Run("run", "--hosts", "fresh:1", "true").Exits(125, "it is Linux s390x, and this mpiyarn is built for Linux")
 }
 
-// Case 27.
-func TestBusySSHD(t *testing.T) {
+func TestLoginsThatABusySSHDDropsAreTriedAgain(t *testing.T) {
 	u := lab.NewUser(t, "pool")
 	extraSSHD(u, "n1", "-o", "MaxStartups=2")
 	sshFiles(t, map[string]string{"config": "Host busy\nHostName n1\nPort 2222\nHost behind\nHostName n2\nProxyJump busy\n", "known_hosts": "n2,[n1]:2222 " + hostKey()})
@@ -191,11 +225,13 @@ func TestTwentyLaunchersShareAPool(t *testing.T) {
 func TestPoolOrderAndGPUs(t *testing.T) {
 	u := lab.NewUser(t, "pool").With("MPIYARN_HOSTS=n1:3 gpus=3", "MPIYARN_MPI=none")
 	const gpus = "echo $MPIYARN_RANK:$CUDA_VISIBLE_DEVICES"
-	first := u.Start("run", "-n", "1", "--time", "1h", "--gpus-per-rank", "1", "sh", "-c", gpus+"; exec sleep 999").Awaits(1, "^0:0$")
+	first := u.Start("run", "-n", "1", "--time", "1h", "--gpus-per-rank", "1", "sh", "-c", gpus+"; exec sleep 999").
+		Awaits(1, "^0:0$")
 	head := u.Start("run", "-n", "3", "true").Awaits(1, "other jobs are using the hosts")
 	late := u.Start("run", "-n", "1", "true").Awaits(1, "1 more came first")
 	u.Run("run", "-n", "2", "--time", "1m", "--gpus-per-rank", "1", "sh", "-c", gpus).Prints("0:1,2", "1:1,2")
-	u.Run("run", "-n", "2", "--time", "1m", "--gpus-per-rank", "1", "--gpu-bind", "rank", "sh", "-c", gpus).Prints("0:1", "1:2")
+	u.Run("run", "-n", "2", "--time", "1m", "--gpus-per-rank", "1", "--gpu-bind", "rank", "sh", "-c", gpus).
+		Prints("0:1", "1:2")
 	equal(t, "the state of the late job", u.Status("3").State, record.Acquiring)
 	u.Run("hosts").Exits(0, "job 1 of lab@login: 1 running", "job 2 of lab@login: 3 waiting", "4 finished")
 	first.Signal(syscall.SIGTERM).Exits(143)

@@ -9,46 +9,48 @@ import (
 	"github.com/mpiyarn/mpiyarn/cmd/internal/lab"
 )
 
-func TestMistakesAreRefusedAtOnce(t *testing.T) {
+func TestMistakesAndQuestionsStartNoJob(t *testing.T) {
 	u := lab.NewUser(t, "local")
 	u.Write("job.sh", "#!/bin/sh\n#MPIYARN -n 2\n#MPIYARN --timme 1h\n")
 	u.Write("runs", "true\ntrue >out\n")
 	u.Write("gone", "true\n./gone.sh\n")
-	for code, want := range map[string]struct {
+	for name, want := range map[string]struct {
+		code   string
 		status int
 		words  string
 	}{
-		"mpiyarn run true":                           {125, "(?s)number of ranks is not given.*run -n 4 true"},
-		"mpiyarn run -n 1 --mpirun-arg=-x true":      {125, "use --env"},
-		"mpiyarn rnu":                                {125, "did you mean run"},
-		"mpiyarn -n 4 ./app":                         {125, "a command comes first"},
-		"mpiyarn run --lable true":                   {125, "did you mean --label"},
-		"mpiyarn run -n 1 --memory 2048 true":        {125, "such as 512M"},
-		"mpiyarn run -n 1 ./app":                     {127, "./app was not found"},
-		"mpiyarn run -n 1 /etc/passwd":               {126, "may not be run"},
-		"mpiyarn run -n 1 --signal USR1@5m true":     {125, "needs a --time"},
-		"mpiyarn run -n 1 --send nothing true":       {125, "cannot send nothing"},
-		"mpiyarn run -n 1 --name $'\\e[2J' $'\\e'":   {127, `\\x1b was not found`},
-		"mpiyarn submit job.sh":                      {125, "job.sh:3: unknown flag .*--time"},
-		"mpiyarn each -n 2 runs":                     {125, "runs:2: '>' needs a shell"},
-		"mpiyarn each -n 2 gone":                     {127, "gone:2: ./gone.sh was not found"},
-		"mpiyarn run -n 2 mpirun ./app":              {125, "leave it out"},
-		"mpiyarn wait ../..":                         {125, "no such job"},
-		"MPIYARN_GRACE=5 mpiyarn run -n 1 true":      {125, "MPIYARN_GRACE: .*such as 90s"},
-		"mpiyarn run --hosts a:1 --backend yarn x":   {125, "give --backend pool"},
-		"mpiyarn run -n 2 --dry-run --json true":     {0, `"ranks":2`},
-		"mpiyarn config --grace 5s | grep ^grace":    {0, "grace +5s +flag"},
-		"mpiyarn help submit; mpiyarn --version":     {0, `(?s)Example:.*--after ID.*commit \w+`},
-		"mpiyarn manual man | grep -c '^.TH\\|^.TP'": {0, `^\d\d\d$`},
+		"no number of ranks":                   {"mpiyarn run true", 125, "(?s)number of ranks is not given.*run -n 4 true"},
+		"a variable for mpirun":                {"mpiyarn run -n 1 --mpirun-arg=-x true", 125, "use --env"},
+		"a misspelt command":                   {"mpiyarn rnu", 125, "did you mean run"},
+		"no command":                           {"mpiyarn -n 4 ./app", 125, "a command comes first"},
+		"a misspelt flag":                      {"mpiyarn run --lable true", 125, "did you mean --label"},
+		"a size without a unit":                {"mpiyarn run -n 1 --memory 2048 true", 125, "such as 512M"},
+		"a missing program":                    {"mpiyarn run -n 1 ./app", 127, "./app was not found"},
+		"a program that may not be run":        {"mpiyarn run -n 1 /etc/passwd", 126, "may not be run"},
+		"a warning without a limit":            {"mpiyarn run -n 1 --signal USR1@5m true", 125, "needs a --time"},
+		"a missing file to send":               {"mpiyarn run -n 1 --send nothing true", 125, "cannot send nothing"},
+		"control characters":                   {"mpiyarn run -n 1 --name $'\\e[2J' $'\\e'", 127, `\\x1b was not found`},
+		"a misspelt directive":                 {"mpiyarn submit job.sh", 125, "job.sh:3: unknown flag .*--time"},
+		"a line that needs a shell":            {"mpiyarn each -n 2 runs", 125, "runs:2: '>' needs a shell"},
+		"a line with a missing program":        {"mpiyarn each -n 2 gone", 127, "gone:2: ./gone.sh was not found"},
+		"mpirun as the program":                {"mpiyarn run -n 2 mpirun ./app", 125, "leave it out"},
+		"a path for a job id":                  {"mpiyarn wait ../..", 125, "no such job"},
+		"a time without a unit, in a variable": {"MPIYARN_GRACE=5 mpiyarn run -n 1 true", 125, "MPIYARN_GRACE: .*such as 90s"},
+		"SSH hosts for another backend":        {"mpiyarn run --hosts a:1 --backend yarn x", 125, "give --backend pool"},
+		"a dry run":                            {"mpiyarn run -n 2 --dry-run --json true", 0, `"ranks":2`},
+		"the settings":                         {"mpiyarn config --grace 5s | grep ^grace", 0, "grace +5s +flag"},
+		"help and the version":                 {"mpiyarn help submit; mpiyarn --version", 0, `(?s)Example:.*--after ID.*commit \w+`},
+		"the man page":                         {"mpiyarn manual man | grep -c '^.TH\\|^.TP'", 0, `^\d\d\d$`},
 	} {
-		u.Shell(code).Exits(want.status, want.words)
+		u.Case(name, func(u *lab.User) { u.Shell(want.code).Exits(want.status, want.words) })
 	}
 	u.Shell("test -e .state/jobs").Exits(1)
 }
 
 func TestCompletions(t *testing.T) {
 	u := lab.NewUser(t, "local")
-	u.Shell(`. <(mpiyarn completion bash); COMP_WORDS=(mpiyarn logs --fo); COMP_CWORD=2; _mpiyarn; echo $COMPREPLY`).Prints("--follow")
+	u.Shell(`. <(mpiyarn completion bash); COMP_WORDS=(mpiyarn logs --fo); COMP_CWORD=2; _mpiyarn; echo $COMPREPLY`).
+		Prints("--follow")
 	for _, shell := range []string{"zsh", "fish"} {
 		if _, err := exec.LookPath(shell); err != nil {
 			lab.Missing(t, shell)
@@ -63,6 +65,7 @@ func TestExamplesRun(t *testing.T) {
 	if err := os.CopyFS(u.Dir, os.DirFS(filepath.Join(lab.Root, "docs/examples"))); err != nil {
 		t.Fatal(err)
 	}
-	u.Shell("mpicc.openmpi -o pi pi.c && mpiyarn wait $(mpiyarn submit job.sh) && cat pi-1.out").Exits(0, "3.141592654, say 8 ranks", "(?s)say 4 ranks.*say 4 ranks")
+	u.Shell("mpicc.openmpi -o pi pi.c && mpiyarn wait $(mpiyarn submit job.sh) && cat pi-1.out").
+		Exits(0, "3.141592654, say 8 ranks", "(?s)say 4 ranks.*say 4 ranks")
 	u.Shell("mpiyarn each -n 4 runs.txt && cat mpiyarn-2/*").Exits(0, "say 1 ranks", "say 2 ranks", "say 4 ranks")
 }

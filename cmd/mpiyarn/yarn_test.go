@@ -46,11 +46,11 @@ func TestConformance(t *testing.T) {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	on(t, everywhere[1:], func(_ *testing.T, u *lab.User) {
-		u.Launch(u.Command(suite, "-test.run=Conformance", "-test.v")).Exits(0, "PASS: TestConformance/"+u.Backend+"/partial_grant")
+		u.Launch(u.Command(suite, "-test.run=Conformance", "-test.v")).
+			Exits(0, "PASS: TestConformance/"+u.Backend+"/partial_grant")
 	})
 }
 
-// Case 6.
 func TestEachRankIsInItsOwnContainer(t *testing.T) {
 	u, probe := lab.NewUser(t, "yarn").Probe("openmpi4")
 	r := u.Start(spread(u, 4, probe, "loop", "999")...).Awaits(1, "^ready")
@@ -70,31 +70,49 @@ func TestEachRankIsInItsOwnContainer(t *testing.T) {
 	}
 	equal(t, "the number of containers", len(containers), 4)
 	r.Signal(syscall.SIGTERM).Exits(143)
-	u.Run("run", "-n", "5", "--ranks-per-container", "4", "--mpi=none", "sh", "-c", "echo $CONTAINER_ID | tail -c 2").Prints("1", "1", "1", "1", "2").Exits(0, "2 containers of 4 GiB, 4 CPUs")
+	u.Run("run", "-n", "5", "--ranks-per-container", "4", "--mpi=none", "sh", "-c", "echo $CONTAINER_ID | tail -c 2").
+		Prints("1", "1", "1", "1", "2").Exits(0, "2 containers of 4 GiB, 4 CPUs")
 }
 
-// Cases 13 and 31.
 func TestYARNRefusals(t *testing.T) {
 	u := lab.NewUser(t, "yarn").With("MPIYARN_MPI=none")
-	u.Run("run", "-n", "1", "--memory", "8200M", "true").Exits(125, "need 8200 MiB, and the cluster's largest has 8192 MiB")
-	u.Run("run", "-n", "2", "-c", "4", "--memory", "100M", "printenv", "OMP_NUM_THREADS").Prints("4", "4").Exits(0, "acquired 2/2", "rounded each container up from 100 MiB, 4 CPUs to 1 GiB")
-	u.Run("run", "-n", "65", "true").Exits(125, "needs 65 containers.* can hold 64", "-n 64")
-	u.Run("run", "-n", "1", "--gpus-per-rank", "1", "true").Exits(125, "no resource named yarn.io/gpu")
-	u.Run("run", "-n", "1", "--queue", "nowhere", "true").Exits(125, "YARN refused the job: .*nowhere", "hosts --queues")
+	u.Case("a container larger than the largest", func(u *lab.User) {
+		u.Run("run", "-n", "1", "--memory", "8200M", "true").
+			Exits(125, "need 8200 MiB, and the cluster's largest has 8192 MiB")
+	})
+	u.Case("a small one is rounded up", func(u *lab.User) {
+		u.Run("run", "-n", "2", "-c", "4", "--memory", "100M", "printenv", "OMP_NUM_THREADS").
+			Prints("4", "4").Exits(0, "acquired 2/2", "rounded each container up from 100 MiB, 4 CPUs to 1 GiB")
+	})
+	u.Case("more than the cluster has", func(u *lab.User) {
+		u.Run("run", "-n", "65", "true").Exits(125, "needs 65 containers.* can hold 64", "-n 64")
+	})
+	u.Case("GPUs where there are none", func(u *lab.User) {
+		u.Run("run", "-n", "1", "--gpus-per-rank", "1", "true").Exits(125, "no resource named yarn.io/gpu")
+	})
+	u.Case("an unknown queue", func(u *lab.User) {
+		u.Run("run", "-n", "1", "--queue", "nowhere", "true").
+			Exits(125, "YARN refused the job: .*nowhere", "hosts --queues")
+	})
 	site := func(name, value string) string {
 		return "<configuration><property><name>" + name + "</name><value>" + value + "</value></property></configuration>"
 	}
 	u = u.With("HADOOP_CONF_DIR=" + u.Dir)
 	u.Write("yarn-site.xml", site("yarn.resourcemanager.hostname", "${rm.host}"))
-	u.Write("core-site.xml", site("rm.host", "login"))
-	u.Run("run", "-n", "1", "echo", "fine").Prints("fine")
-	u.Write("core-site.xml", site("rm.host", "${yarn.resourcemanager.hostname}"))
-	u.Run("run", "-n", "1", "true").Exits(125, "yarn-site.xml:1: yarn.resourcemanager.hostname: .*circle")
-	u.Write("core-site.xml", site("rm.host", "n1"))
-	u.Run("run", "-n", "1", "true").Exits(125, "does not answer: n1:8032: connection refused")
+	u.Case("a property that names another", func(u *lab.User) {
+		u.Write("core-site.xml", site("rm.host", "login"))
+		u.Run("run", "-n", "1", "echo", "fine").Prints("fine")
+	})
+	u.Case("properties in a circle", func(u *lab.User) {
+		u.Write("core-site.xml", site("rm.host", "${yarn.resourcemanager.hostname}"))
+		u.Run("run", "-n", "1", "true").Exits(125, "yarn-site.xml:1: yarn.resourcemanager.hostname: .*circle")
+	})
+	u.Case("a ResourceManager that is not there", func(u *lab.User) {
+		u.Write("core-site.xml", site("rm.host", "n1"))
+		u.Run("run", "-n", "1", "true").Exits(125, "does not answer: n1:8032: connection refused")
+	})
 }
 
-// Case 4.
 func TestHostWithTwoNames(t *testing.T) {
 	u, probe := lab.NewUser(t, "yarn").Probe("openmpi4")
 	lab.On(t, "n1", "hostname n1.os.test")
@@ -104,29 +122,46 @@ func TestHostWithTwoNames(t *testing.T) {
 
 func TestPlacement(t *testing.T) {
 	u := lab.NewUser(t, "yarn").With("MPIYARN_MPI=none")
-	u.Run("run", "-n", "4", "--require", "/r2", "--max-ranks-per-host", "2", "hostname").Prints("n2", "n2", "n4", "n4")
-	u.Run("run", "-n", "2", "--exclude", "/r1,n2", "hostname").Prints("n4", "n4")
-	u.Run("run", "-n", "6", "true").Exits(0, "on 1 host")
-	u.Run("run", "-n", "3", "--memory", "8G", "--prefer", "n3", "--relax-after", "4s", "hostname").Prints("n3", "n3", "n1")
-	u.Run("run", "-n", "2-20", "--memory", "8G", "true").Exits(0, "starting with 8 of up to 20 ranks")
+	u.Case("a required rack", func(u *lab.User) {
+		u.Run("run", "-n", "4", "--require", "/r2", "--max-ranks-per-host", "2", "hostname").Prints("n2", "n2", "n4", "n4")
+	})
+	u.Case("an excluded rack and host", func(u *lab.User) {
+		u.Run("run", "-n", "2", "--exclude", "/r1,n2", "hostname").Prints("n4", "n4")
+	})
+	u.Case("ranks are packed", func(u *lab.User) {
+		u.Run("run", "-n", "6", "true").Exits(0, "on 1 host")
+	})
+	u.Case("a preference widens to its rack", func(u *lab.User) {
+		u.Run("run", "-n", "3", "--memory", "8G", "--prefer", "n3", "--relax-after", "4s", "hostname").
+			Prints("n3", "n3", "n1")
+	})
+	u.Case("a range takes what there is", func(u *lab.User) {
+		u.Run("run", "-n", "2-20", "--memory", "8G", "true").Exits(0, "starting with 8 of up to 20 ranks")
+	})
 }
 
-// Case 33, on room for 8 containers.
+// The cluster has room for 8 containers.
 func TestGangsDoNotBlockEachOther(t *testing.T) {
 	u := lab.NewUser(t, "yarn").With("MPIYARN_MPI=none", "MPIYARN_MEMORY=8G", "MPIYARN_HOLD=2s")
-	// With two hosts taken, each gang is sure to hold a part when the rest comes free.
-	blocker := u.Start("run", "-n", "4", "--require", "n1,n2", "sleep", "999").Awaits(1, "acquired 4/4")
-	a := u.Start("run", "-n", "6", "--exclude", "n3", "true").Awaits(1, "acquired 2/6")
-	b := u.Start("run", "-n", "6", "--exclude", "n4", "true").Awaits(1, "gave back 2/6 containers")
-	u.Run("run", "-n", "6", "--acquire-timeout", "1500ms", "true").Exits(125, `acquired \d/6 containers in 1.5s`, "would have fitted")
-	blocker.Signal(syscall.SIGTERM)
-	a.Exits(0)
-	b.Exits(0)
+	u.Case("each gives back its part", func(u *lab.User) {
+		// With two hosts taken, each gang is sure to hold a part when the rest comes free.
+		blocker := u.Start("run", "-n", "4", "--require", "n1,n2", "sleep", "999").Awaits(1, "acquired 4/4")
+		a := u.Start("run", "-n", "6", "--exclude", "n3", "true").Awaits(1, "acquired 2/6")
+		b := u.Start("run", "-n", "6", "--exclude", "n4", "true").Awaits(1, "gave back 2/6 containers")
+		u.Run("run", "-n", "6", "--acquire-timeout", "1500ms", "true").
+			Exits(125, `acquired \d/6 containers in 1.5s`, "would have fitted")
+		blocker.Signal(syscall.SIGTERM)
+		a.Exits(0)
+		b.Exits(0)
+	})
 
-	stream := u.Launch(u.Command("bash", "-c", "for i in 1 2 3 4; do until [ -e enough ]; do mpiyarn run -n 1 sh -c 'echo small; sleep 1'; done & done; wait")).Awaits(4, "^small")
-	u.Run("run", "-n", "6", "true").Exits(0)
-	u.Write("enough", "")
-	stream.Exits(0)
+	u.Case("a stream of small jobs does not starve one", func(u *lab.User) {
+		stream := u.Launch(u.Command("bash", "-c", "for i in 1 2 3 4; do until [ -e enough ]; do mpiyarn run -n 1 sh -c 'echo small; sleep 1'; done & done; wait")).
+			Awaits(4, "^small")
+		u.Run("run", "-n", "6", "true").Exits(0)
+		u.Write("enough", "")
+		stream.Exits(0)
+	})
 }
 
 func TestKilledThroughYARN(t *testing.T) {
@@ -141,8 +176,14 @@ func TestNodeThatCannotReachUs(t *testing.T) {
 	u := lab.NewUser(t, "yarn").With("MPIYARN_MPI=none", "MPIYARN_PORTS=47100-47101")
 	lab.On(t, "n1", "nft add table ip wall && nft 'add chain ip wall out { type filter hook output priority 0; }' && nft add rule ip wall out tcp dport 47100 reject with tcp reset")
 	defer lab.On(t, "n1", "nft flush ruleset")
-	u.Run("run", "-n", "1", "--prefer", "n1", "--relax-after", "2s", "--host-failures", "1", "hostname").Exits(0, "avoiding n1", "^n[234]$")
-	u.Run("run", "-n", "1", "--require", "n1", "--host-failures", "1", "hostname").Exits(125, "on n1: .*10.77.0.250:47100")
+	u.Case("another takes its place", func(u *lab.User) {
+		u.Run("run", "-n", "1", "--prefer", "n1", "--relax-after", "2s", "--host-failures", "1", "hostname").
+			Exits(0, "avoiding n1", "^n[234]$")
+	})
+	u.Case("a job that needs it fails", func(u *lab.User) {
+		u.Run("run", "-n", "1", "--require", "n1", "--host-failures", "1", "hostname").
+			Exits(125, "on n1: .*10.77.0.250:47100")
+	})
 }
 
 func TestNoSharedFolder(t *testing.T) {
@@ -150,18 +191,27 @@ func TestNoSharedFolder(t *testing.T) {
 	dir, _ := os.MkdirTemp("/tmp", "unshared") // nodes have a /tmp of their own
 	defer os.RemoveAll(dir)
 	u = u.In(dir)
-	u.Shell("cp " + probe + " app; mkdir -p data/in; echo 1 >data/in/a; ln -s in/a data/link; chmod 750 data/in/a; echo 2 >unsent; tar czf kit.tgz -C data in").Exits(0)
-	u.Run(spread(u, 4, "./app", "unsent")...).Prints("size=4 sum=6 hosts=2").Exits(0, "running in a private folder on hosts", "add --send unsent")
-	u.Run(script(u, 2, `echo $(readlink data/link) $(stat -c %a data/in/a) $(cat tools/in/a); mkdir -p out; hostname >out/name; touch junk; head -c 2M /dev/zero >out/big; ((MPIYARN_RANK)) || { sleep 1; exit 3; }`,
-		"--require", "n1,n2", "--send", "data", "--send-archive", "kit.tgz#tools", "--fetch", "out", "--fetch-limit", "1M")...).Exits(3, "^in/a 750 1$", "left 1 file of 2 MiB on host n2, such as out/big")
-	u.Shell("cd mpiyarn-2.files && grep -r '' . && find . -type f | wc -l").Prints("./n1/out/name:n1", "./n2/out/name:n2", "2")
+	u.Shell("cp " + probe + " app; mkdir -p data/in; echo 1 >data/in/a; ln -s in/a data/link; chmod 750 data/in/a; echo 2 >unsent; tar czf kit.tgz -C data in").
+		Exits(0)
+	u.Case("the program is sent by itself", func(u *lab.User) {
+		u.Run(spread(u, 4, "./app", "unsent")...).
+			Prints("size=4 sum=6 hosts=2").Exits(0, "running in a private folder on hosts", "add --send unsent")
+	})
+	u.Case("files and archives go, and results come back after a failure", func(u *lab.User) {
+		u.Run(script(u, 2, `echo $(readlink data/link) $(stat -c %a data/in/a) $(cat tools/in/a); mkdir -p out; hostname >out/name; touch junk; head -c 2M /dev/zero >out/big; ((MPIYARN_RANK)) || { sleep 1; exit 3; }`,
+			"--require", "n1,n2", "--send", "data", "--send-archive", "kit.tgz#tools", "--fetch", "out", "--fetch-limit", "1M")...).
+			Exits(3, "^in/a 750 1$", "left 1 file of 2 MiB on host n2, such as out/big")
+		u.Shell("cd mpiyarn-2.files && grep -r '' . && find . -type f | wc -l").
+			Prints("./n1/out/name:n1", "./n2/out/name:n2", "2")
+	})
 
-	// A folder that the nodes' account can read and not write.
-	u = u.In(filepath.Join(filepath.Dir(u.StateDir), "readonly"))
-	u.Write("input", "seen\n")
-	lab.On(t, "login", "chown lab "+u.Dir+" && chmod 755 "+u.Dir)
-	u.Run("run", "-n", "1", "--require", "n1", "--mpi=none", "cp", "input", "output").Exits(0, "permission denied")
-	equal(t, "the result", u.Read("mpiyarn-3.files/n1/output"), "seen\n")
+	u.Case("a folder that the nodes' account can read and not write", func(u *lab.User) {
+		u = u.In(filepath.Join(filepath.Dir(u.StateDir), "readonly"))
+		u.Write("input", "seen\n")
+		lab.On(u.T, "login", "chown lab "+u.Dir+" && chmod 755 "+u.Dir)
+		u.Run("run", "-n", "1", "--require", "n1", "--mpi=none", "cp", "input", "output").Exits(0, "permission denied")
+		equal(u.T, "the result", u.Read("mpiyarn-3.files/n1/output"), "seen\n")
+	})
 }
 
 // strict is a cluster that checks memory, has a pair of ResourceManagers, labels, GPUs and two queues that preempt.
@@ -183,21 +233,34 @@ func prefixed(prefix, words string) (all []string) {
 	return all
 }
 
-// Case 14.
 func TestMemoryIsChecked(t *testing.T) {
 	u, probe := lab.NewUser(t, "yarn", strict...).Probe("openmpi4")
-	u.Run("run", "-n", "12", "--require", "n2", "--memory", "256M", probe, "loop", "15").Exits(0, "^size=12", "asking for 976 MiB more .* virtual memory")
-	u.Run("run", "-n", "16", "--require", "n2", "--memory", "1M", "--mpi", "mpich", "--wireup", "mpirun", "sleep", "1.5").Exits(0)
-	u.Run("run", "-n", "3", "--require", "n2", "--memory", "256M", "/usr/bin/python3", "-c", "import os, time; x = (os.environ['MPIYARN_RANK'] == '1') * (1300 << 20) * b'x'; time.sleep(99)").
-		Exits(137, `killed the container of rank 1 on host n2: it (used [\d.]+ GB and was granted 1.3 GB|mapped)`, "hint: ask for more with --memory")
-	u.Run(script(u, 1, "exec /usr/bin/python3 -c 'import mmap, time; x = mmap.mmap(-1, 8 << 30, prot=0); time.sleep(99)'", "--memory", "256M")...).
-		Exits(137, `it mapped [\d.]+ GB of virtual memory and may map 2.6 GB, .*vmem-pmem-ratio`)
+	u.Case("an MPI job fits with the allowance", func(u *lab.User) {
+		u.Run("run", "-n", "12", "--require", "n2", "--memory", "256M", probe, "loop", "15").
+			Exits(0, "^size=12", "asking for 976 MiB more .* virtual memory")
+	})
+	u.Case("so do many tiny containers", func(u *lab.User) {
+		u.Run("run", "-n", "16", "--require", "n2", "--memory", "1M", "--mpi", "mpich", "--wireup", "mpirun", "sleep", "1.5").
+			Exits(0)
+	})
+	u.Case("physical memory is named", func(u *lab.User) {
+		u.Run("run", "-n", "3", "--require", "n2", "--memory", "256M", "/usr/bin/python3", "-c", "import os, time; x = (os.environ['MPIYARN_RANK'] == '1') * (1300 << 20) * b'x'; time.sleep(99)").
+			Exits(137, `killed the container of rank 1 on host n2: it (used [\d.]+ GB and was granted 1.3 GB|mapped)`, "hint: ask for more with --memory")
+	})
+	u.Case("virtual memory too", func(u *lab.User) {
+		u.Run(script(u, 1, "exec /usr/bin/python3 -c 'import mmap, time; x = mmap.mmap(-1, 8 << 30, prot=0); time.sleep(99)'", "--memory", "256M")...).
+			Exits(137, `it mapped [\d.]+ GB of virtual memory and may map 2.6 GB, .*vmem-pmem-ratio`)
+	})
 }
 
 func TestLabelsAndGPUs(t *testing.T) {
 	u := lab.NewUser(t, "yarn", strict...).With("MPIYARN_MPI=none")
-	u.Run("run", "-n", "4", "--gpus-per-rank", "2", "hostname").Prints(lab.Nodes...)
-	u.Run("run", "-n", "5", "--gpus-per-rank", "2", "true").Exits(125, "can hold 4")
+	u.Case("GPUs spread the ranks", func(u *lab.User) {
+		u.Run("run", "-n", "4", "--gpus-per-rank", "2", "hostname").Prints(lab.Nodes...)
+	})
+	u.Case("too many are refused", func(u *lab.User) {
+		u.Run("run", "-n", "5", "--gpus-per-rank", "2", "true").Exits(125, "can hold 4")
+	})
 	admin := func(args ...string) {
 		lab.Testbed(t, append([]string{"java", "-Did=y", "org.apache.hadoop.yarn.client.cli.RMAdminCLI"}, args...)...)
 	}
@@ -205,16 +268,21 @@ func TestLabelsAndGPUs(t *testing.T) {
 	admin("-replaceLabelsOnNode", "n3=fast")
 	defer admin("-replaceLabelsOnNode", "n3=")
 	admin("-refreshQueues")
-	u.Run("run", "-n", "2", "--node-label", "fast", "hostname").Prints("n3", "n3")
-	u.Run("run", "-n", "4", "--gpus-per-rank", "2", "--dry-run", "true").Exits(0, "fits only with nodes of another label")
+	u.Case("a label chooses its nodes", func(u *lab.User) {
+		u.Run("run", "-n", "2", "--node-label", "fast", "hostname").Prints("n3", "n3")
+	})
+	u.Case("labelled nodes do not count for others", func(u *lab.User) {
+		u.Run("run", "-n", "4", "--gpus-per-rank", "2", "--dry-run", "true").
+			Exits(0, "fits only with nodes of another label")
+	})
 }
 
-// Case 32.
-func TestMastersShareIsUsedUp(t *testing.T) {
+func TestAFullShareForMastersIsExplained(t *testing.T) {
 	u := lab.NewUser(t, "yarn", strict...).With("MPIYARN_MPI=none", "MPIYARN_QUEUE=small", "MPIYARN_MEMORY=1M")
 	var holders []*lab.Run
 	for len(holders) < 70 {
-		r := u.Start("run", "-n", "1", "--acquire-timeout", "8s", "--name", fmt.Sprint("master", len(holders)), "sleep", "999").Awaits(1, "acquired 1/1|error:")
+		r := u.Start("run", "-n", "1", "--acquire-timeout", "8s", "--name", fmt.Sprint("master", len(holders)), "sleep", "999").
+			Awaits(1, "acquired 1/1|error:")
 		if strings.Contains(r.Err(), "error:") {
 			r.Exits(125, "^mpiyarn: acquired 0/1; .*AM resource limit")
 			awaitApplication(u, fmt.Sprint("master", len(holders)), func(a application) bool { return a.FinalStatus == "FAILED" || a.FinalStatus == "KILLED" })
@@ -258,7 +326,6 @@ func TestQueueRules(t *testing.T) {
 	}
 }
 
-// Case 30, and a restart.
 func TestResourceManagerComesAndGoes(t *testing.T) {
 	u := lab.NewUser(t, "yarn", strict...).With("MPIYARN_MPI=none", "MPIYARN_MEMORY=7G", "MPIYARN_HOLD=1h")
 	const waits = "echo ready; until [ -e $0 ]; do sleep 0.1; done"
@@ -289,7 +356,8 @@ func TestResourceManagerComesAndGoes(t *testing.T) {
 
 func TestNodeManagerKilled(t *testing.T) {
 	u := lab.NewUser(t, "yarn", strict...).With("MPIYARN_MPI=none")
-	r := u.Start("run", "-n", "3", "--max-ranks-per-host", "1", "--retries", "1", "bash", "-c", "echo $MPIYARN_CONTAINER_ID; "+checkpoint).Awaits(3, "^attempt 1")
+	r := u.Start("run", "-n", "3", "--max-ranks-per-host", "1", "--retries", "1", "bash", "-c", "echo $MPIYARN_CONTAINER_ID; "+checkpoint).
+		Awaits(3, "^attempt 1")
 	victim := u.Status().Hosts[1].Name
 	lab.Testbed(t, "stop", "hadoop-"+victim)
 	defer lab.Testbed(t, "start", "hadoop-"+victim)

@@ -48,30 +48,54 @@ func TestLockedDownCluster(t *testing.T) {
 	// This job outlives a rollover of the master's token, and the first life of HDFS's.
 	long := u.Start("run", "-n", "1", "--mpi=none", "--hdfs-out", "OUT=hdfs:///long", "sh", "-c", "sleep 32; echo late >{OUT}")
 	u.Shell(hdfs + "cp " + mpich + " app && cp " + openmpi + " open && tar cf ompi.tar -C " + lab.Tools + "/openmpi5 bin lib etc share/openmpi share/pmix share/prte && " +
-		"for i in 1 2 3 4; do seq ${i}01 ${i}99 >part; hdfs /in/part-$i CREATE -T part; done; echo 7 >part; hdfs /in/_SUCCESS CREATE -T part; hdfs /kit/seven CREATE -T part").Exits(0)
+		"for i in 1 2 3 4; do seq ${i}01 ${i}99 >part; hdfs /in/part-$i CREATE -T part; done; echo 7 >part; hdfs /in/_SUCCESS CREATE -T part; hdfs /kit/seven CREATE -T part").
+		Exits(0)
 	hideMPIs(t)
-	u.Run(spread(u, 4, "--require", "n1,n2", "--send-libs", "--hdfs-in", "IN=hdfs:///in", "--hdfs-out", "OUT=hdfs:///out", "./app", "add", "{IN}", "{OUT}")...).Prints("size=4 sum=118800 hosts=2")
-	u.Shell(hdfs + "a=$(hdfs /out/n1 OPEN) b=$(hdfs /out/n2 OPEN) && hdfs /out/_SUCCESS OPEN && echo $((a + b)) $((a > 0 && b > 0))").Prints("118800 1")
-	u.Run(spread(u, 4, "--send-archive", "ompi.tar", "--mpirun", "ompi/bin/mpirun", "./open")...).Prints("size=4 sum=6 hosts=2")
-	u.Run(script(u, 2, "echo $(wc -l <{ALL}) $(cat kit/seven) $(ls /tmp/unshared* 2>&- | wc -l)", "--hdfs-in-all", "ALL=hdfs:///in", "--send", "hdfs:///kit")...).Prints("396 7 0", "396 7 0")
+	u.Case("MPICH is sent along, with input and output in HDFS", func(u *lab.User) {
+		u.Run(spread(u, 4, "--require", "n1,n2", "--send-libs", "--hdfs-in", "IN=hdfs:///in", "--hdfs-out", "OUT=hdfs:///out", "./app", "add", "{IN}", "{OUT}")...).
+			Prints("size=4 sum=118800 hosts=2")
+		u.Shell(hdfs + "a=$(hdfs /out/n1 OPEN) b=$(hdfs /out/n2 OPEN) && hdfs /out/_SUCCESS OPEN && echo $((a + b)) $((a > 0 && b > 0))").
+			Prints("118800 1")
+	})
+	u.Case("Open MPI comes in an archive", func(u *lab.User) {
+		u.Run(spread(u, 4, "--send-archive", "ompi.tar", "--mpirun", "ompi/bin/mpirun", "./open")...).
+			Prints("size=4 sum=6 hosts=2")
+	})
+	u.Case("all hosts get all of an input", func(u *lab.User) {
+		u.Run(script(u, 2, "echo $(wc -l <{ALL}) $(cat kit/seven) $(ls /tmp/unshared* 2>&- | wc -l)", "--hdfs-in-all", "ALL=hdfs:///in", "--send", "hdfs:///kit")...).
+			Prints("396 7 0", "396 7 0")
+	})
 
-	u.Run("run", "-n", "1", "--hdfs-in", "IN=hdfs:///gone", "cat", "{IN}").Exits(125, `\A\nmpiyarn: error: the input hdfs:///gone does not exist`)
-	u.Run("run", "-n", "1", "--hdfs-out", "OUT=hdfs:///out", "touch", "{OUT}").Exits(125, "output hdfs:///out exists already")
-	u.Run("run", "-n", "1", "--hdfs-in", "IN=hdfs://n3/in", "cat", "{IN}").Exits(125, "WebHDFS does not answer: n3:9870")
-	doomed := u.Start("run", "-n", "1", "--require", "n1", "--mpi=none", "--hdfs-out", "OUT=hdfs:///taken", "sh", "-c", "echo dear >{OUT}; echo ready; until [ -e /tmp/go ]; do sleep 0.1; done").Awaits(1, "^ready")
-	u.Shell(hdfs + "hdfs /taken CREATE -T part").Exits(0)
-	lab.On(t, "n1", "touch /tmp/go")
-	defer lab.On(t, "n1", "rm /tmp/go")
-	doomed.Exits(125, "the upload to hdfs:///taken failed", "the data is now in .*files/HOST/OUT")
-	u.Shell("cat mpiyarn-*.files/n1/OUT").Prints("dear")
+	u.Case("a missing input is refused", func(u *lab.User) {
+		u.Run("run", "-n", "1", "--hdfs-in", "IN=hdfs:///gone", "cat", "{IN}").
+			Exits(125, `\A\nmpiyarn: error: the input hdfs:///gone does not exist`)
+	})
+	u.Case("an output that exists is refused", func(u *lab.User) {
+		u.Run("run", "-n", "1", "--hdfs-out", "OUT=hdfs:///out", "touch", "{OUT}").
+			Exits(125, "output hdfs:///out exists already")
+	})
+	u.Case("a NameNode that is not there", func(u *lab.User) {
+		u.Run("run", "-n", "1", "--hdfs-in", "IN=hdfs://n3/in", "cat", "{IN}").
+			Exits(125, "WebHDFS does not answer: n3:9870")
+	})
+	u.Case("an output that cannot be uploaded comes back", func(u *lab.User) {
+		doomed := u.Start("run", "-n", "1", "--require", "n1", "--mpi=none", "--hdfs-out", "OUT=hdfs:///taken", "sh", "-c", "echo dear >{OUT}; echo ready; until [ -e /tmp/go ]; do sleep 0.1; done").
+			Awaits(1, "^ready")
+		u.Shell(hdfs + "hdfs /taken CREATE -T part").Exits(0)
+		lab.On(u.T, "n1", "touch /tmp/go")
+		defer lab.On(u.T, "n1", "rm /tmp/go")
+		doomed.Exits(125, "the upload to hdfs:///taken failed", "the data is now in .*files/HOST/OUT")
+		u.Shell("cat mpiyarn-*.files/n1/OUT").Prints("dear")
+	})
 
-	// Through TLS, and a name for a pair of which the first is down.
-	u.Shell(`cp -r $HADOOP_CONF_DIR conf 2>&-; sed -i 's/HTTP_AND_HTTPS/HTTPS_ONLY/; s|</configuration>|` +
-		`<property name="dfs.ha.namenodes.pair" value="a,b"/><property name="dfs.namenode.https-address.pair.a" value="login:1"/>` +
-		`<property name="dfs.namenode.https-address.pair.b" value="login:9871"/>&|' conf/hdfs-site.xml`).Exits(0)
-	tls, read := u.With("HADOOP_CONF_DIR="+u.Dir+"/conf"), []string{"run", "-n", "1", "--mpi=none", "--hdfs-in", "IN=hdfs://pair/kit/seven", "cat", "{IN}"}
-	tls.Run(read...).Exits(125, "certificate", "SSL_CERT_FILE")
-	tls.With("SSL_CERT_FILE=" + u.Dir + "/conf/hdfs.pem").Run(read...).Prints("7")
+	u.Case("through TLS, and a name for a pair of which the first is down", func(u *lab.User) {
+		u.Shell(`cp -r $HADOOP_CONF_DIR conf 2>&-; sed -i 's/HTTP_AND_HTTPS/HTTPS_ONLY/; s|</configuration>|` +
+			`<property name="dfs.ha.namenodes.pair" value="a,b"/><property name="dfs.namenode.https-address.pair.a" value="login:1"/>` +
+			`<property name="dfs.namenode.https-address.pair.b" value="login:9871"/>&|' conf/hdfs-site.xml`).Exits(0)
+		tls, read := u.With("HADOOP_CONF_DIR="+u.Dir+"/conf"), []string{"run", "-n", "1", "--mpi=none", "--hdfs-in", "IN=hdfs://pair/kit/seven", "cat", "{IN}"}
+		tls.Run(read...).Exits(125, "certificate", "SSL_CERT_FILE")
+		tls.With("SSL_CERT_FILE=" + u.Dir + "/conf/hdfs.pem").Run(read...).Prints("7")
+	})
 
 	long.Exits(0)
 	u.Shell(hdfs + "hdfs /long/$(mpiyarn status 1 | awk '/^hosts/ { print substr($2, 1, 2) }') OPEN").Prints("late")
@@ -81,29 +105,40 @@ func TestLockedDownCluster(t *testing.T) {
 	}
 }
 
-// Case 34.
 func TestKerberosCredentials(t *testing.T) {
 	u := lockedOut(t, "privacy").With("MPIYARN_MPI=none")
 	run := []string{"run", "-n", "1", "echo", "fine"}
 	for _, cache := range []string{"KCM:", "KEYRING:persistent:1000"} {
-		u.With("KRB5CCNAME="+cache).Run(run...).Exits(125, "of type "+strings.Split(cache, ":")[0], "export KRB5CCNAME=FILE:")
+		u.Case("a cache of the form "+cache, func(u *lab.User) {
+			u.With("KRB5CCNAME="+cache).Run(run...).
+				Exits(125, "of type "+strings.Split(cache, ":")[0], "export KRB5CCNAME=FILE:")
+		})
 	}
-	u.Shell("kinit -l 1s -kt $HADOOP_CONF_DIR/lab.keytab lab && sleep 2").Exits(0)
-	u.Run(run...).Exits(125, "expired at", "run kinit")
-	u.Shell("truncate -s 100 ticket").Exits(0)
-	u.Run(run...).Exits(125, "cannot be (read|used)", "run kinit")
-	u.Shell("rm ticket").Exits(0)
-	u.Run("doctor").Exits(125, "^failed +credentials +.*there is no ticket", "fix: run kinit")
-	u.With("MPIYARN_KEYTAB="+lab.Bed+"/hadoop/conf/lab.keytab", "MPIYARN_PRINCIPAL=lab").Run(run...).Prints("fine")
+	u.Case("an expired ticket", func(u *lab.User) {
+		u.Shell("kinit -l 1s -kt $HADOOP_CONF_DIR/lab.keytab lab && sleep 2").Exits(0)
+		u.Run(run...).Exits(125, "expired at", "run kinit")
+	})
+	u.Case("a damaged one", func(u *lab.User) {
+		u.Shell("truncate -s 100 ticket").Exits(0)
+		u.Run(run...).Exits(125, "cannot be (read|used)", "run kinit")
+	})
+	u.Case("none", func(u *lab.User) {
+		u.Shell("rm ticket").Exits(0)
+		u.Run("doctor").Exits(125, "^failed +credentials +.*there is no ticket", "fix: run kinit")
+	})
+	u.Case("a keytab", func(u *lab.User) {
+		u.With("MPIYARN_KEYTAB="+lab.Bed+"/hadoop/conf/lab.keytab", "MPIYARN_PRINCIPAL=lab").Run(run...).Prints("fine")
+	})
 }
 
-// Case 35. The server offers two levels; the client's own setting is the least that it takes.
+// The server offers two levels; the client's own setting is the least that it takes.
 func TestRPCProtection(t *testing.T) {
 	for _, offered := range []string{"authentication,privacy", "integrity", "authentication"} {
 		u := lockedOut(t, offered)
 		u.Run("run", "-n", "2", "--mpi=none", "echo", offered).Prints(offered, offered)
 		if offered == "integrity" {
-			u.Shell("cp -r $HADOOP_CONF_DIR conf 2>&-; sed -i s/integrity/privacy/ conf/core-site.xml; HADOOP_CONF_DIR=conf mpiyarn run -n 1 true").Exits(125, "less protection")
+			u.Shell("cp -r $HADOOP_CONF_DIR conf 2>&-; sed -i s/integrity/privacy/ conf/core-site.xml; HADOOP_CONF_DIR=conf mpiyarn run -n 1 true").
+				Exits(125, "less protection")
 		}
 	}
 }

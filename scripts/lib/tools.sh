@@ -79,3 +79,14 @@ build() {
   CGO_ENABLED=0 go build -C "$ROOT" -trimpath -buildvcs=false -tags urfave_cli_no_docs -o "$1" \
     -ldflags "-s -w -X $stamp.commit=$(git -C "$ROOT" rev-parse HEAD 2>/dev/null) -X $stamp.release=${RELEASE:-}" ./cmd/mpiyarn
 }
+
+# first_release builds that release from git's history, as $TOOLS/first-release/mpiyarn.
+first_release() {
+  local dir=$TOOLS/first-release commit=2aa179f
+  [ ! -x "$dir/mpiyarn" ] || return 0
+  git -C "$ROOT" cat-file -e "$commit^{commit}" 2>/dev/null || return 1
+  say "building the first release"
+  mkdir -p "$dir/source"
+  git -C "$ROOT" archive "$commit" | tar -x -C "$dir/source"
+  ROOT=$dir/source build "$dir/mpiyarn" && rm -r "$dir/source"
+}

@@ -38,6 +38,16 @@ func Missing(t testing.TB, what string) {
 	t.Skipf("this test needs %s; scripts/test provides it", what)
 }
 
+// FirstRelease returns the folder with that release's binary.
+func FirstRelease(t testing.TB) string {
+	t.Helper()
+	dir := filepath.Join(Tools, "first-release")
+	if _, err := os.Stat(filepath.Join(dir, "mpiyarn")); err != nil {
+		Missing(t, "a build of the first release")
+	}
+	return dir
+}
+
 func testbedCommand(args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(Root, "scripts/testbed"), args...)
 	cmd.Dir = "/"

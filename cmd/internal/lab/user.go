@@ -61,6 +61,15 @@ func NewUser(t testing.TB, backend string, args ...string) *User {
 	return u
 }
 
+// Case runs one named case of a test, as the same user. Cases run in order, and may build on each other.
+func (u *User) Case(name string, test func(*User)) {
+	u.T.(*testing.T).Run(name, func(t *testing.T) {
+		same := *u
+		same.T = t
+		test(&same)
+	})
+}
+
 // With returns the same user with more variables.
 func (u *User) With(env ...string) *User {
 	other := *u

@@ -17,6 +17,22 @@ const (
 	fifty = `bash -c 'began=$EPOCHREALTIME; for i in {1..50}; do "$@" || exit; done; awk "BEGIN { print \"figure=\" ($EPOCHREALTIME - $began) / 50 }"' - `
 )
 
+// finishedSteps looks at how much the launcher grows in 1,000 steps, after 200 that let it settle.
+const finishedSteps = `mpiyarn alloc --backend local -n 1 bash <<'END'
+read -r _ launcher _ <"$MPIYARN_STATE_DIR/jobs/$MPIYARN_JOB_ID/lease"
+steps() { for ((i = 0; i < $1; i++)); do mpiyarn run --mpi none true </dev/null || exit; done; }
+kib() { awk '/RssAnon/ { print $2 }' /proc/$launcher/status; }
+steps 200; before=$(kib); steps 1000
+awk "BEGIN { grown = $(kib) - $before; print \"figure=\" (grown > 0 ? grown : 0) * 1.024 / 1000 }"
+END`
+
+// waitingJobs adds up the CPU time of the launchers in half a minute, which has one renewal of each.
+const waitingJobs = `export MPIYARN_STATE_DIR=$(mktemp -d) MPIYARN_HOSTS=n1:1 MPIYARN_MPI=none
+for i in {0..100}; do mpiyarn submit -o /dev/null /bin/sleep 999 >/dev/null 2>&1 || exit; done
+ns() { cut -d' ' -f2 "$MPIYARN_STATE_DIR"/jobs/*/lease | xargs -I{} sh -c 'cat /proc/{}/task/*/schedstat' | awk '{ n += $1 } END { printf "%.0f", n }'; }
+sleep 5; before=$(ns); sleep 30; awk "BEGIN { printf \"figure=%f\", ($(ns) - $before) / 3e8 }"
+mpiyarn cancel {101..1} 2>&-; mpiyarn wait {1..101} 2>&-; rm -r "$MPIYARN_STATE_DIR"`
+
 func yarn(n int, target string) comparison {
 	run := fmt.Sprintf("mpiyarn run --backend yarn -n %d ", n)
 	return comparison{fmt.Sprintf("true in %d YARN containers", n), fmt.Sprintf("acquired %d/|completed successfully", n), target, "s", []side{
@@ -74,6 +90,8 @@ func comparisons() []comparison {
 			{"mpiyarn", input + yield + "mpiyarn run --hosts n1:2,n2:2" + hpcc}, {"Open MPI 4's mpirun", input + openmpi4 + "-H n1:2,n2:2" + hpcc},
 		}},
 		pingPong("within a host", "n1:2", "500000"), pingPong("between hosts", "n1:1,n2:1", "20000"),
+		{"the launcher's memory for each finished step", "figure=", "that of its summary", "KB", []side{{"mpiyarn", finishedSteps}}},
+		{"100 jobs that wait for a pool", "figure=", "5", "% of a core", []side{{"mpiyarn", waitingJobs}}},
 		idle("memory", "15", "MB", `awk '/VmRSS/ { print "figure=" $2 * 1024 / 1e6 }' /proc/$PPID/status`),
 		idle("CPU", "0.1", "% of a core", `ns() { awk '{ n += $1 } END { print n }' /proc/$PPID/task/*/schedstat; }; a=$(ns); sleep 6; awk "BEGIN { printf \"figure=%f\", ($(ns) - $a) / 6e7 }"`),
 		idle("calls", "1", "a second", `n() { curl -s login:8088/jmx?qry=Hadoop:*,name=RpcActivityForPort803{0,2} | awk '/"RpcQueueTimeNumOps"/ { n += $3 } END { print n }'; }; `+

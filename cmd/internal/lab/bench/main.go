@@ -30,10 +30,11 @@ var failed bool
 
 func main() {
 	runs := flag.Int("runs", 5, "timed runs of each side, after one that is not")
+	earlier := flag.String("earlier", "", "a folder with an earlier mpiyarn, to time beside this one")
 	flag.Parse()
 	for _, c := range comparisons() {
 		if regexp.MustCompile(flag.Arg(0)).MatchString(c.name) {
-			c.run(*runs)
+			c.run(*runs, *earlier)
 		}
 	}
 	if failed {
@@ -58,24 +59,48 @@ func (c comparison) measure(s side) float64 {
 	return value
 }
 
-func (c comparison) run(runs int) {
-	values := make([][]float64, len(c.sides))
+func (s side) isOurs() bool { return strings.HasPrefix(s.name, "mpiyarn") }
+
+// figures are those of one side's timed runs.
+type figures []float64
+
+func (f figures) median() float64 { return slices.Sorted(slices.Values(f))[len(f)/2] }
+
+func (f figures) describe(name, unit string) string {
+	return fmt.Sprintf("  %-28s %8.3f %s (%.3f to %.3f)", name, f.median(), unit, slices.Min(f), slices.Max(f))
+}
+
+func (c comparison) run(runs int, earlier string) {
+	now, before := make([]figures, len(c.sides)), make([]figures, len(c.sides))
 	for run := range runs + 1 {
 		for i, s := range c.sides {
-			if value := c.measure(s); run > 0 {
-				values[i] = append(values[i], value)
+			measures := []func(){func() { now[i] = append(now[i], c.measure(s)) }}
+			if earlier != "" && s.isOurs() {
+				twin := side{s.name + ", earlier", "PATH=" + earlier + ":$PATH; " + s.code}
+				measures = append(measures, func() { before[i] = append(before[i], c.measure(twin)) })
+			}
+			if run%2 == 1 { // so that neither always follows a peer
+				slices.Reverse(measures)
+			}
+			for _, measure := range measures {
+				measure()
 			}
 		}
 	}
 	fmt.Printf("%s (target: %s)\n", c.name, c.target)
 	for i, s := range c.sides {
-		slices.Sort(values[i])
-		line := fmt.Sprintf("  %-28s %8.3f %s (%.3f to %.3f)", s.name, values[i][runs/2], c.unit, values[i][0], values[i][runs-1])
-		if i > 0 && !strings.HasPrefix(s.name, "mpiyarn") {
-			line += fmt.Sprintf("  ratio %.2f", values[0][runs/2]/values[i][runs/2])
-		} else if i > 0 {
-			line += fmt.Sprintf("  ratio %.2f to the first peer", values[i][runs/2]/values[1][runs/2])
+		timed := now[i][1:]
+		switch line := timed.describe(s.name, c.unit); {
+		case i == 0:
+			fmt.Println(line)
+		case s.isOurs():
+			fmt.Printf("%s  ratio %.2f to the first peer\n", line, timed.median()/now[1][1:].median())
+		default:
+			fmt.Printf("%s  ratio %.2f\n", line, now[0][1:].median()/timed.median())
 		}
-		fmt.Println(line)
+		if before[i] != nil {
+			twin := before[i][1:]
+			fmt.Printf("%s  this one over that %.2f\n", twin.describe("  the earlier one", c.unit), timed.median()/twin.median())
+		}
 	}
 }
