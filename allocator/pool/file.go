@@ -69,6 +69,9 @@ func (f stateFile) check() error {
 
 func (f stateFile) read() (text []byte, err error) {
 	text, err = os.ReadFile(string(f))
+	for try := 0; errors.Is(err, syscall.ESTALE) && try < 5; try++ { // on NFS, another host has just replaced it
+		text, err = os.ReadFile(string(f))
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

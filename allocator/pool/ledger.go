@@ -15,6 +15,8 @@ const (
 	// A host that has failed is skipped for this long.
 	sickLeave = time.Minute
 	keptEnds  = 100
+	// lastChance is longer than any job that is alive takes to look at the ledger again.
+	lastChance = 6 * time.Second
 )
 
 // A container's life: it is allocated to a job, acquired when its launcher takes
@@ -46,6 +48,8 @@ type entry struct {
 	Key     string    `json:"key"`
 	Name    string    `json:"name"`
 	Expires time.Time `json:"expires"`
+	// Spared is set while it has a last chance to renew.
+	Spared bool `json:"spared,omitempty"`
 	// Arrived is when it first tried to join. That keeps the order while the file cannot be written.
 	Arrived time.Time `json:"arrived,omitzero"`
 	// Limit is the job's time limit in seconds, or 0; Started is its first grant.
@@ -115,6 +119,17 @@ func (l *ledger) leave(key, state string) {
 	if e := l.find(key); e != nil {
 		l.end(e, state, func(grant) bool { return true })
 		l.Jobs = slices.DeleteFunc(l.Jobs, func(other *entry) bool { return other == e })
+	}
+}
+
+// spare gives each job that is about to expire a last chance. Perhaps
+// nobody could renew, because the file was locked or its disk was away.
+func (l *ledger) spare(now time.Time) {
+	for _, e := range l.Jobs {
+		if now.After(e.Expires) && !e.Spared {
+			e.Spared = true
+			e.Expires = now.Add(lastChance)
+		}
 	}
 }
 

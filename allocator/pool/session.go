@@ -33,8 +33,6 @@ type session struct {
 	last look
 	// troubleBegan is since when the ledger could not be changed, or zero.
 	troubleBegan time.Time
-	// Until graceEnds nothing expires, since the other jobs could not renew either.
-	graceEnds time.Time
 }
 
 // A look is what a transaction found. That stands until the ledger or the job changes, or the look expires.
@@ -92,9 +90,8 @@ func (s *session) consultLedger(ctx context.Context, news *allocator.News) error
 	ahead := 0
 	text, err := s.file().transact(ctx, func(l *ledger) {
 		now := time.Now()
-		if s.troubleBegan.IsZero() && now.After(s.graceEnds) {
-			l.expire(now)
-		}
+		l.spare(now)
+		l.expire(now)
 		me := s.renew(l, now)
 		stuck = s.stateWants(l, me, now)
 		if len(me.Wants) > 0 {
@@ -107,10 +104,7 @@ func (s *session) consultLedger(ctx context.Context, news *allocator.News) error
 	if err != nil {
 		return s.endure(err, news)
 	}
-	if !s.troubleBegan.IsZero() {
-		s.troubleBegan = time.Time{}
-		s.graceEnds = time.Now().Add(lockLimit + slowestPoll)
-	}
+	s.troubleBegan = time.Time{}
 	if hosts != nil {
 		news.Hosts = hosts
 		news.Headroom = &allocator.Resources{}
@@ -221,7 +215,8 @@ func (s *session) renew(l *ledger, now time.Time) *entry {
 		l.join(me)
 	}
 	// Slots stay ours for as long as agents may outlive us. Renewing now and then spares the disk.
-	if me.Expires.Sub(now) <= s.job.Heartbeat {
+	if me.Expires.Sub(now) <= s.job.Heartbeat || me.Spared {
+		me.Spared = false
 		me.Expires = now.Add(s.job.Heartbeat * 3 / 2)
 	}
 	l.end(me, released, func(g grant) bool { return s.held[g.ID].ID == "" })

@@ -2,6 +2,7 @@ package main_test
 
 import (
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -111,4 +112,16 @@ func TestALineThatAnElasticJobCouldNeverRunIsRefused(t *testing.T) {
 	u := localUser(t)
 	u.Write("runs", "-n 4 true\n")
 	u.Run("each", "-n", "1-8", "--max-ranks-per-host", "2", "runs").Exits(125, "line 1 needs 4 slots")
+}
+
+func TestAJobOfTheFirstReleaseIsCleanedUpAfterAnUpgrade(t *testing.T) {
+	u := lab.NewUser(t, "pool").With("MPIYARN_MPI=none", "MPIYARN_RANKS=1")
+	u.Write("job.sh", "setsid sleep 333 &\ntouch began$MPIYARN_JOB_ID\n"+awaitGo)
+	u.Shell("cp "+lab.FirstRelease(t)+"/mpiyarn . && ./mpiyarn submit job.sh && ./mpiyarn submit job.sh").Prints("1", "2")
+	u.Shell("until [ -e began1 -a -e began2 ]; do sleep 0.05; done; cp $(which mpiyarn) new && mv new mpiyarn").Exits(0)
+	u.KillLauncher("1")
+	u.AwaitStatus("1", func(s record.Status) bool { return strings.Contains(s.Reason, "killed by SIGKILL") })
+	u.Write("go", "")
+	u.Run("wait", "2").Exits(0)
+	u.ExpectNothingLeft()
 }

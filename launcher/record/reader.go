@@ -29,7 +29,8 @@ type Reader struct {
 func (s Store) Follow(id string) *Reader { return &Reader{store: s, id: id} }
 
 // Read applies and returns the events that are new. If the launcher has died
-// with no last word, the last is an end that says so.
+// with no last word, the last is an end that says so. If that was on another
+// host, Read first waits some seconds for a sign of life, and then makes it final.
 func (r *Reader) Read() ([]Event, error) {
 	if r.Status.State.Ended() {
 		return nil, nil
@@ -40,9 +41,9 @@ func (r *Reader) Read() ([]Event, error) {
 	if err != nil || !lost || r.Status.State.Ended() {
 		return events, err
 	}
-	jobdir.GiveUp(r.store.Path(r.id))
+	lost = jobdir.GiveUp(r.store.Path(r.id))
 	events, err = r.readFile(events) // the launcher may have come first
-	if err != nil || r.Status.State.Ended() {
+	if err != nil || !lost || r.Status.State.Ended() {
 		return events, err
 	}
 	if seen.Before(r.lastEvent) {

@@ -75,10 +75,17 @@ func (s Store) Summary(id string) (*Status, error) {
 // if recent is negative, oldest first. A record that cannot be read is left out and reported.
 func (s Store) List(recent int) (jobs []*Status, err error) {
 	ids, err := s.IDs()
+	hasSummary := map[string]bool{}
+	for _, id := range ids {
+		hasSummary[id] = unix.Access(filepath.Join(s.Path(id), jobdir.SummaryFile), unix.F_OK) == nil
+		if !hasSummary[id] {
+			jobdir.Lost(s.Path(id)) // so that the waits for silent launchers begin together
+		}
+	}
 	jobs = []*Status{}
 	for i, id := range ids {
 		old := recent >= 0 && i < len(ids)-recent
-		if old && unix.Access(filepath.Join(s.Path(id), jobdir.SummaryFile), unix.F_OK) == nil {
+		if old && hasSummary[id] {
 			continue
 		}
 		if status, bad := s.Summary(id); bad == nil && (!old || !status.State.Ended()) {

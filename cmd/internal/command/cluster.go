@@ -85,11 +85,29 @@ func openCluster(config []byte) (allocator.Backend, func() (launcher.Store, erro
 	if err := json.Unmarshal(config, &cl); err != nil {
 		return nil, nil, err
 	}
+	if cl.Settings == nil {
+		cl.Settings = settingsOfFirstRelease(config)
+	}
 	openStore := func() (launcher.Store, error) {
 		return hdfs.New(yarn.ConfDir(), setting.Keytab.In(cl.Settings), setting.Principal.In(cl.Settings))
 	}
 	backend, err := cl.open()
 	return backend, openStore, err
+}
+
+// settingsOfFirstRelease returns what it takes to withdraw a job of that release, whose keeper
+// runs this program as its cleaner if the file was replaced while the job ran.
+func settingsOfFirstRelease(config []byte) conf.Values {
+	var old struct {
+		Pool struct{ StateFile string }
+		YARN struct{ Keytab, Principal string }
+	}
+	_ = json.Unmarshal(config, &old)
+	return conf.Values{
+		string(setting.PoolState): {Texts: []string{old.Pool.StateFile}},
+		string(setting.Keytab):    {Texts: []string{old.YARN.Keytab}},
+		string(setting.Principal): {Texts: []string{old.YARN.Principal}},
+	}
 }
 
 func storeFromTicket(ticket []byte) (launcher.Store, error) { return hdfs.WithTicket(ticket) }

@@ -12,8 +12,8 @@ import (
 const (
 	// answerLimit is how long a job that stops waits for the cluster's answer to a question.
 	answerLimit = 10 * time.Second
-	// outputLimit is how long a job that has failed, or is told to stop, waits for its files.
-	outputLimit = 3 * time.Second
+	// outputLimit is how long a job that is told to stop waits for its files.
+	outputLimit = 30 * time.Second
 )
 
 func (j *Job) fail(err error) { j.finish(outcome.Of(err)) }
@@ -22,14 +22,11 @@ func (j *Job) fail(err error) { j.finish(outcome.Of(err)) }
 func (j *Job) finish(result record.Outcome) { j.stop(result, syscall.SIGTERM) }
 
 // stopFromOutside ends the job for its user or its time limit. One that is already ending
-// keeps its outcome, but no longer waits for output that cannot be written.
+// keeps its outcome, but no longer waits for ever for its files.
 func (j *Job) stopFromOutside(why record.Outcome, sig syscall.Signal) {
-	if !j.isEnding() {
-		j.stop(why, sig)
-		return
-	}
-	if j.lateStop == nil {
-		j.lateStop = &why
+	j.stop(why, sig)
+	if j.toldToStop == nil {
+		j.toldToStop = &why
 		j.limitOutputWait()
 	}
 }
@@ -103,16 +100,17 @@ func (j *Job) sessionClosed(err error) {
 	j.limitOutputWait()
 }
 
-// limitOutputWait bounds the wait for the job's files, unless a success depends on them.
+// limitOutputWait bounds the wait for the files of a job that was told to stop. Any other waits for them.
 func (j *Job) limitOutputWait() {
-	if j.phase == Flushing && (j.outcome.Cause != "" || j.lateStop != nil) {
+	if j.phase == Flushing && j.toldToStop != nil {
 		j.after(outputLimit, outputOverdue, 0)
 	}
 }
 
 func (j *Job) giveUpOnOutput() {
+	j.note(nil, "the job's files could not be closed within %s, so they may lack the end of its output", outputLimit)
 	if j.outcome.Cause == "" {
-		j.outcome = *j.lateStop
+		j.outcome = *j.toldToStop
 	}
 	j.end()
 }

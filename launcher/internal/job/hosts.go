@@ -55,7 +55,7 @@ func (j *Job) avoidedSlots() (slots int) {
 }
 
 // useAvoidedHosts gives their slots back to the queue, for a step that cannot do
-// without them. No attempt may be running.
+// without them. No attempt may be using its slots.
 func (j *Job) useAvoidedHosts() {
 	for _, host := range j.allocation.avoided {
 		for _, c := range j.allocation.onHost[host] {

@@ -32,8 +32,8 @@ type Job struct {
 	limit limit
 	// scriptRuns is set while the job's script, or its client's command, has not ended.
 	scriptRuns bool
-	// lateStop is why the job was told to stop when it was already ending, or nil.
-	lateStop *record.Outcome
+	// toldToStop is why its user or its limit first told it to, even if it was ending by then, or nil.
+	toldToStop *record.Outcome
 
 	request    request
 	allocation allocation

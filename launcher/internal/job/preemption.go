@@ -47,7 +47,7 @@ func (j *Job) cheapestContainer(asked *container) *container {
 	cheapest := asked
 	for _, slot := range j.steps.queue.Slots() {
 		other := j.allocation.containers[slot.Container]
-		if cheapest.vacating != "" || cost[other] < cost[cheapest] {
+		if cheapest.vacating != "" || cost[other] < cost[cheapest] && !j.keepsFolderOfOthers(other) {
 			cheapest = other
 		}
 	}

@@ -57,17 +57,23 @@ func (j *Job) followDemand() {
 }
 
 // canSpare reports whether giving back a container would harm no step.
-func (j *Job) canSpare(c *container) bool {
+func (j *Job) canSpare(c *container) bool { return c.ranks == 0 && !j.keepsFolderOfOthers(c) }
+
+// keepsFolderOfOthers reports whether a private folder would go with a container, in which those of others may work.
+func (j *Job) keepsFolderOfOthers(c *container) bool {
 	agentWouldLeave := len(c.agent.containers) == 1
 	othersOnHost := len(j.allocation.onHost[c.Host]) > 1
-	takesFolderAway := agentWouldLeave && othersOnHost && c.agent.hasPrivateFolder
-	return c.ranks == 0 && !takesFolderAway
+	return agentWouldLeave && othersOnHost && c.agent.hasPrivateFolder
 }
 
 // unblock keeps steps from waiting for ever. If they wait while none runs, only a change
 // to the allocation can help. It reports whether the queue has something new to plan with.
 func (j *Job) unblock() bool {
 	negotiator := j.allocation.negotiator
+	if len(j.allocation.avoided) > 0 && j.onlySuspendedStepsAreLeft() { // they can resume nowhere else
+		j.useAvoidedHosts()
+		return true
+	}
 	if len(j.steps.running) > 0 || j.steps.queue.Demand() == 0 {
 		_ = negotiator.Need(0, j.now) // what the job began with is possible
 		return false
@@ -88,6 +94,16 @@ func (j *Job) unblock() bool {
 		}
 	}
 	return refused
+}
+
+// onlySuspendedStepsAreLeft reports whether some steps have attempts, and the queue has suspended them all.
+func (j *Job) onlySuspendedStepsAreLeft() bool {
+	for _, s := range j.steps.running {
+		if !s.attempt.suspendedByQueue {
+			return false
+		}
+	}
+	return len(j.steps.running) > 0
 }
 
 // allocationIsSettled reports whether the job has all that it wants, ready for use.

@@ -26,7 +26,7 @@ const (
 	orphansKill                // the steps of a client that is gone have had their grace
 	scriptKill
 	scriptOverdue // the script has outlasted KILL
-	outputOverdue // a job that has failed gives up on its output
+	outputOverdue // a job that was told to stop gives up on its output
 )
 
 type setTimer struct {

@@ -105,8 +105,8 @@ func (l lease) isSeenDead() bool {
 	return started == "" || l.started != "" && started != l.started
 }
 
-// Lost reports whether a job's launcher is dead, and when it was last seen.
-// One that can be seen to be alive is not, however long it has been stopped.
+// Lost reports whether a job's launcher seems dead, and when it was last seen.
+// One that can be seen to be alive does not, however long it has been stopped.
 func Lost(dir string) (lost bool, seen time.Time) {
 	l, err := readLease(dir)
 	if err != nil {
@@ -115,19 +115,56 @@ func Lost(dir string) (lost bool, seen time.Time) {
 		}
 		return errors.Is(err, fs.ErrNotExist), seen
 	}
-	if verdict, err := os.Stat(filepath.Join(dir, VerdictFile)); err == nil && verdict.IsDir() {
+	if wasGivenUp(dir) || l.isSeenDead() {
 		return true, l.renewed
 	}
-	overdue := time.Since(l.renewed) > l.limit
-	return l.isSeenDead() || overdue && !l.isSeenAlive(), l.renewed
+	if time.Since(l.renewed) <= l.limit || l.isSeenAlive() {
+		return false, l.renewed
+	}
+	doubts.LoadOrStore(doubt{dir, l.renewed}, time.Now())
+	return true, l.renewed
 }
 
-// GiveUp keeps a launcher that is only cut off from ending its job in another way later.
-// A reader calls it before it says that the launcher is lost.
-func GiveUp(dir string) {
-	if l, err := readLease(dir); err == nil && !l.isSeenDead() {
-		_ = os.Mkdir(filepath.Join(dir, VerdictFile), 0o700)
+// doubts holds when this process first found each lease overdue, so that it waits for many at once.
+var doubts sync.Map
+
+type doubt struct {
+	dir     string
+	renewed time.Time
+}
+
+func wasGivenUp(dir string) bool {
+	verdict, err := os.Stat(filepath.Join(dir, VerdictFile))
+	return err == nil && verdict.IsDir()
+}
+
+// GiveUp follows Lost, and reports whether the launcher is lost for good. It then
+// keeps one that was only cut off from ending its job in another way later.
+//
+// A lease is also overdue after an outage of the disk itself, or if the hosts' clocks
+// differ. So GiveUp first watches it for as long as a live launcher needs to renew it.
+func GiveUp(dir string) bool {
+	l, err := readLease(dir)
+	knowsOfVerdicts := l.started != ""
+	if err != nil || wasGivenUp(dir) || l.isSeenDead() || !knowsOfVerdicts {
+		return true
 	}
+	since, isDoubted := doubts.Load(doubt{dir, l.renewed})
+	if !isDoubted { // it has been renewed since
+		return false
+	}
+	for watched := false; !watched; {
+		watched = time.Since(since.(time.Time)) > 3*LeasePeriod
+		if again, err := readLease(dir); err != nil || !again.renewed.Equal(l.renewed) {
+			doubts.Delete(doubt{dir, l.renewed})
+			return false
+		}
+		if !watched {
+			time.Sleep(LeasePeriod / 8)
+		}
+	}
+	_ = os.Mkdir(filepath.Join(dir, VerdictFile), 0o700)
+	return true
 }
 
 // IsGivenUp reports whether a reader has called GiveUp.

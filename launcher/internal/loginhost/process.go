@@ -35,7 +35,7 @@ func Main(open Opener) (int, error) {
 	if err != nil {
 		return 1, err
 	}
-	job, dir, err := inherit()
+	job, dir, err := inherit(role)
 	if err != nil {
 		return 1, fmt.Errorf("this command is for mpiyarn's own use: %w", err)
 	}
@@ -60,15 +60,20 @@ func Main(open Opener) (int, error) {
 	return status, nil
 }
 
-func inherit() (job spec.Spec, dir *os.Root, err error) {
+func inherit(role proc.Role) (job spec.Spec, dir *os.Root, err error) {
 	for _, fd := range []int{specFD, clientFD, folderFD} {
 		syscall.CloseOnExec(fd)
 	}
 	// The keeper shares the file's offset, so that is left alone.
 	err = gob.NewDecoder(io.NewSectionReader(os.NewFile(specFD, "spec"), 0, 1<<40)).Decode(&job)
-	if err == nil {
-		dir, err = os.OpenRoot(fmt.Sprint("/proc/self/fd/", folderFD))
+	if err != nil {
+		return job, nil, err
 	}
+	folder := fmt.Sprint("/proc/self/fd/", folderFD)
+	if role.OfFirstRelease { // which did not pass it on
+		folder = job.Records.Path(job.Job.ID)
+	}
+	dir, err = os.OpenRoot(folder)
 	return job, dir, err
 }
 

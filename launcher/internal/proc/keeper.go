@@ -14,9 +14,11 @@ import (
 // A Role is a process's part in a pair that cleans up after each other. See package keeper.
 type Role struct {
 	Cleaner bool
-	Token   string // random, and the same for both
-	Keeper  int    // its process id, which the cleaner has taken over
-	Status  int    // the worker's, for the cleaner
+	// OfFirstRelease is set for a cleaner whose keeper that release started, before its file was replaced.
+	OfFirstRelease bool
+	Token          string // random, and the same for both
+	Keeper         int    // its process id, which the cleaner has taken over
+	Status         int    // the worker's, for the cleaner
 }
 
 // TakeRole returns this process's role, and keeps it from its children.
@@ -25,7 +27,8 @@ func TakeRole() (r Role, err error) {
 	if n, _ := fmt.Sscan(os.Getenv(keeper.RoleVariable), &name, &r.Token, &r.Keeper, &r.Status); n < 3 {
 		return r, fmt.Errorf("start a keeper, which needs /proc and /bin/sh: %w", cmp.Or(keeper.Err, os.ErrInvalid))
 	}
-	r.Cleaner = name == "cleaner"
+	r.OfFirstRelease = name == "sweeper"
+	r.Cleaner = name != "worker"
 	syscall.CloseOnExec(keeper.ProgramFD)
 	return r, os.Unsetenv(keeper.RoleVariable)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/mpiyarn/mpiyarn/launcher/internal/jobdir"
@@ -74,31 +75,71 @@ func TestAnotherProcessWithTheLaunchersIDIsNotTakenForIt(t *testing.T) {
 }
 
 func TestALauncherOnAnotherHostHasItsWholeLimit(t *testing.T) {
-	j := begin(t, newStore(t), 5*time.Minute)
-	j.editLease(0, "elsewhere", 4*time.Minute)
-	j.is(record.Pending)
-	j.editLease(0, "elsewhere", 6*time.Minute)
-	j.is(record.Failed)
+	synctest.Test(t, func(t *testing.T) {
+		j := begin(t, newStore(t), 5*time.Minute)
+		j.editLease(0, "elsewhere", 4*time.Minute)
+		j.is(record.Pending)
+		j.editLease(0, "elsewhere", 6*time.Minute)
+		j.is(record.Failed)
+	})
 }
 
 func TestAJobThatWasGivenUpStaysFailed(t *testing.T) {
-	j := begin(t, newStore(t), 0)
-	j.editLease(0, "elsewhere", time.Hour)
-	j.is(record.Failed)
-	jobdir.Renew(j.dir, time.Now())
-	j.is(record.Failed)
-	if end, _ := j.succeed(); end.Outcome.Cause != record.LauncherLost {
-		t.Errorf("its launcher ended it with %+v", end.Outcome)
-	}
-	j.is(record.Failed)
+	synctest.Test(t, func(t *testing.T) {
+		j := begin(t, newStore(t), 0)
+		j.editLease(0, "elsewhere", time.Hour)
+		j.is(record.Failed)
+		jobdir.Renew(j.dir, time.Now())
+		j.is(record.Failed)
+		if end, _ := j.succeed(); end.Outcome.Cause != record.LauncherLost {
+			t.Errorf("its launcher ended it with %+v", end.Outcome)
+		}
+		j.is(record.Failed)
+	})
 }
 
 func TestALostJobDoesNotEndBeforeItsLastEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := begin(t, newStore(t), 0)
+		j.editLease(0, "elsewhere", time.Hour)
+		if status, _, _ := j.store.Read(j.id); status.Ended.Before(status.Submitted) {
+			t.Errorf("it was submitted at %s and ended at %s", status.Submitted, status.Ended)
+		}
+	})
+}
+
+func TestALauncherThatRenewsAfterAnOutageIsNotGivenUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := begin(t, newStore(t), 0)
+		j.editLease(0, "elsewhere", time.Hour)
+		time.AfterFunc(2*jobdir.LeasePeriod, func() { jobdir.Renew(j.dir, time.Now()) })
+		j.is(record.Pending)
+		_, _ = j.succeed()
+		j.is(record.Succeeded)
+	})
+}
+
+func TestAListWaitsForAllSilentLaunchersAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore(t)
+		for range 10 {
+			begin(t, store, 0).editLease(0, "elsewhere", time.Hour)
+		}
+		began := time.Now()
+		jobs, _ := store.List(-1)
+		if took := time.Since(began); jobs[9].State != record.Failed || took > 4*jobdir.LeasePeriod {
+			t.Errorf("after %s on the test's clock, the last job is %s", took, jobs[9].State)
+		}
+	})
+}
+
+func TestALauncherOfTheFirstReleaseIsNotGivenUpForGood(t *testing.T) {
 	j := begin(t, newStore(t), 0)
-	j.editLease(0, "elsewhere", time.Hour)
-	if status, _, _ := j.store.Read(j.id); status.Ended.Before(status.Submitted) {
-		t.Errorf("it was submitted at %s and ended at %s", status.Submitted, status.Ended)
-	}
+	_ = j.dir.WriteFile(jobdir.LeaseFile, []byte("elsewhere 1\n"), 0o600)
+	jobdir.Renew(j.dir, time.Now().Add(-time.Hour))
+	j.is(record.Failed)
+	jobdir.Renew(j.dir, time.Now()) // it would not know to stop
+	j.is(record.Pending)
 }
 
 func TestJobsNeverShareARecord(t *testing.T) {

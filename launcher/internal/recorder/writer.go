@@ -19,8 +19,12 @@ import (
 	"github.com/mpiyarn/mpiyarn/launcher/record"
 )
 
-// maxLastWords is the most that the end of a job may add on a full disk, besides its own event.
-const maxLastWords = jobdir.Reserve / 2
+const (
+	// maxLastWords is the most that the end of a job may add on a full disk, besides its own event.
+	maxLastWords = jobdir.Reserve / 2
+	// The end is tried for half a minute.
+	lastTries, lastPause = 60, 500 * time.Millisecond
+)
 
 // A Writer appends to a record. Only one goroutine at a time may use it.
 type Writer struct {
@@ -89,11 +93,21 @@ func (w *Writer) End(end record.Event) (record.Event, error) {
 		w.replacePendingWithGap(end.Time)
 	}
 	_ = w.dir.Remove(jobdir.ReserveFile)
-	if err := cmp.Or(w.append(end), w.file.Close(), gap); err != nil {
+	if err := cmp.Or(w.insist(end), w.file.Close(), gap); err != nil {
 		return end, err
 	}
 	writeSummary(w.dir, w.status)
 	return end, nil
+}
+
+// insist tries for a while to add an event, since some file systems free the reserve's space late.
+func (w *Writer) insist(e record.Event) error {
+	err := w.append(e)
+	for try := 0; err != nil && try < lastTries; try++ {
+		time.Sleep(lastPause)
+		err = w.append()
+	}
+	return err
 }
 
 // replacePendingWithGap keeps, of all that the disk has refused, only which steps succeeded.

@@ -60,6 +60,21 @@ func TestPromisesHold(t *testing.T) {
 	}
 }
 
+// Each of these seeds once found a bug that the fixed ones miss. A change to
+// the workloads or faults gives them other worlds; then they do no harm.
+func TestSeedsThatFoundBugs(t *testing.T) {
+	for name, seed := range map[string]uint64{
+		"a retry and a smaller line kill each other":   8690,
+		"a suspended retry suspends for ever":          8644,
+		"a killed line fills the gap that it has left": 48368,
+		"a suspended step is left on an avoided host":  61487,
+	} {
+		if w := simulate(seed, false); len(w.broken) > 0 {
+			t.Errorf("%s: %v", name, w.broken)
+		}
+	}
+}
+
 func TestASeedReplays(t *testing.T) {
 	for seed := range uint64(100) {
 		if first, again := simulate(seed, true).transcript, simulate(seed, true).transcript; first.String() != again.String() {

@@ -78,7 +78,9 @@ func (s *Staging) clearData(h *Host, uploaded bool, done func(haul)) {
 		if !uploaded && len(s.plan.Step.Outputs) > 0 {
 			got = s.collect(ctx, h, s.dataOn(h), nil)
 		}
-		_ = s.dataOn(h).Remove(ctx) // or else it goes with the agent
+		if got.err == nil && got.left.Files == 0 { // or else it stays until the job ends
+			_ = s.dataOn(h).Remove(ctx)
+		}
 		return got
 	}, done)
 }

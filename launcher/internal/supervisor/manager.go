@@ -7,7 +7,6 @@ import (
 
 	"github.com/mpiyarn/mpiyarn/allocator"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/job"
-	"github.com/mpiyarn/mpiyarn/launcher/internal/loop"
 	"github.com/mpiyarn/mpiyarn/launcher/internal/spec"
 )
 
@@ -16,6 +15,8 @@ const (
 	CloseLimit = 20 * time.Second
 	// exchangeLimit is how long that waits for an exchange that is under way.
 	exchangeLimit = time.Second
+	// tokensLimit is how much longer the job waits for the rest to be given back, such as its tokens.
+	tokensLimit = 30 * time.Second
 )
 
 // manager is the state of the calls to the cluster's manager.
@@ -27,11 +28,28 @@ type manager struct {
 	interrupt context.CancelFunc
 
 	session allocator.Session // nil until it is open
-	// stopExchange cuts short the exchange that is under way, or is nil.
-	stopExchange context.CancelFunc
-	// afterExchange is waiting for that to end, or is nil.
-	afterExchange func()
-	closing       bool
+	// stopCall cuts short the Open or Exchange that is under way, or is nil.
+	stopCall context.CancelFunc
+	// afterCall is waiting for that to end, or is nil.
+	afterCall func()
+}
+
+// callManager makes a call that the session's Close has to wait for.
+func (s *Supervisor) callManager(parent context.Context, call func(context.Context), done func()) {
+	m := &s.manager
+	ctx, cancel := context.WithCancel(parent)
+	m.stopCall = cancel
+	s.Loop.Go(func() {
+		call(ctx)
+		s.Loop.Post(func() {
+			m.stopCall = nil
+			waiting := m.afterCall
+			done()
+			if waiting != nil {
+				waiting()
+			}
+		})
+	})
 }
 
 func newManager(s *spec.Spec) manager {
@@ -68,15 +86,11 @@ func (s *Supervisor) openSession(request allocator.Request) {
 	known.Remember = s.remember
 	known.Wake = func() { s.Loop.Post(func() { s.apply(job.ManagerHasNews{}) }) }
 	var session allocator.Session
-	loop.Call(s.Loop, func() (err error) {
-		session, err = s.Cluster.Open(s.manager.questions, known)
-		return err
-	}, func(err error) {
-		switch {
-		case err != nil:
-		case s.manager.closing: // the job has given up waiting for it
-			s.Loop.Go(func() { _ = session.Close(context.Background(), allocator.Outcome{Cancelled: true}) })
-		default:
+	var err error
+	s.callManager(s.manager.questions, func(ctx context.Context) {
+		session, err = s.Cluster.Open(ctx, known)
+	}, func() {
+		if err == nil {
 			s.manager.session = session
 		}
 		s.apply(job.SessionOpened{Err: err})
@@ -92,49 +106,33 @@ func (s *Supervisor) remember(handle string) {
 }
 
 func (s *Supervisor) exchange(plan allocator.Plan) {
-	m := &s.manager
-	ctx, cancel := context.WithCancel(context.Background())
-	m.stopExchange = cancel
-	session := m.session
-	loop.Call(s.Loop, func() job.Event {
-		news, err := session.Exchange(ctx, plan)
-		return job.ManagerAnswered{News: news, Err: err}
-	}, func(answer job.Event) {
-		cancel()
-		m.stopExchange = nil
-		s.apply(answer)
-		if m.afterExchange != nil {
-			m.afterExchange()
-		}
-	})
+	session := s.manager.session
+	var answer job.ManagerAnswered
+	s.callManager(context.Background(), func(ctx context.Context) {
+		answer.News, answer.Err = session.Exchange(ctx, plan)
+	}, func() { s.apply(answer) })
 }
 
 func (s *Supervisor) closeSession(result allocator.Outcome) {
 	m := &s.manager
-	m.closing = true
-	ctx, cancel := context.WithCancel(context.Background())
-	stopTimer := s.Loop.After(CloseLimit, func() {
-		cancel()
-		s.apply(job.SessionClosed{Err: fmt.Errorf("it did not answer within %s", CloseLimit)})
-	})
-	session := m.session
+	ctx, cancel := context.WithCancelCause(context.Background())
+	overdue := fmt.Errorf("it did not answer within %s", CloseLimit)
+	s.Loop.After(CloseLimit, func() { cancel(overdue) })
+	s.Loop.After(CloseLimit+tokensLimit, func() { s.apply(job.SessionClosed{Err: overdue}) })
 	closeNow := func() {
-		loop.Call(s.Loop, func() (err error) {
-			if session != nil {
-				err = session.Close(ctx, result)
+		session := m.session
+		s.inBackground(func() job.Event {
+			defer s.Cluster.Close()
+			if session == nil {
+				return job.SessionClosed{}
 			}
-			s.Cluster.Close()
-			return err
-		}, func(err error) {
-			stopTimer()
-			cancel()
-			s.apply(job.SessionClosed{Err: err})
+			return job.SessionClosed{Err: session.Close(ctx, result)}
 		})
 	}
-	if m.stopExchange == nil {
+	if m.stopCall == nil {
 		closeNow()
 		return
 	}
-	m.afterExchange = closeNow
-	s.Loop.After(exchangeLimit, m.stopExchange)
+	m.afterCall = closeNow
+	s.Loop.After(exchangeLimit, m.stopCall)
 }

@@ -80,7 +80,8 @@ func (f *Folders) Make() error {
 			continue
 		}
 		claim, err := makeClaimed(dir)
-		if err != nil {
+		// Ranks can do without shared memory, so there the folder is enough.
+		if err != nil && (dir == f.Dir || !isOurs(dir)) {
 			return fmt.Errorf("make a private folder (set TMPDIR to one that can be written): %w", err)
 		}
 		if f.claims == nil {
@@ -91,18 +92,18 @@ func (f *Folders) Make() error {
 	return nil
 }
 
+// makeClaimed takes over a folder that an earlier try, or a transfer of files, has made.
 func makeClaimed(dir string) (*os.File, error) {
-	if err := os.Mkdir(dir, 0o700); err != nil {
+	if err := os.Mkdir(dir, 0o700); err != nil && !isOurs(dir) {
 		return nil, err
 	}
-	claim, err := os.OpenFile(filepath.Join(dir, claimFile), os.O_CREATE|os.O_WRONLY, 0o600)
+	claim, err := os.OpenFile(filepath.Join(dir, claimFile), os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
 	// Where locks do not work the claim stays empty, so that nobody takes the folder for abandoned.
 	if err == nil && unix.Flock(int(claim.Fd()), unix.LOCK_EX) == nil {
 		_, err = claim.WriteString(BootID())
 	}
 	if err != nil {
 		claim.Close()
-		RemoveAll(dir)
 		return nil, err
 	}
 	return claim, nil

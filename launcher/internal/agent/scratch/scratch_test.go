@@ -43,3 +43,17 @@ func TestRemovalIsWholeAndFinal(t *testing.T) {
 		t.Error("the folder is there")
 	}
 }
+
+func TestOnlyTheFolderOnDiskMustHaveRoom(t *testing.T) {
+	f := &Folders{Dir: t.TempDir(), Shm: t.TempDir()}
+	fill := func(dir string) { _ = os.Symlink("/dev/full", filepath.Join(dir, claimFile)) }
+	fill(f.Dir)
+	fill(f.Shm)
+	if f.Make() == nil {
+		t.Error("a full disk went unnoticed")
+	}
+	_ = os.Remove(filepath.Join(f.Dir, claimFile))
+	if err := f.Make(); err != nil {
+		t.Errorf("once the disk has room: %v", err)
+	}
+}
