@@ -166,7 +166,8 @@ func (s *Status) bridgeGap(succeededSteps string, at time.Time) {
 		}
 		step.Outcome = &Outcome{}
 		if !succeeded[step.ID] {
-			step.Outcome = &Outcome{Code: ExitOurFault, Cause: Internal, Reason: "its end is not known, because the disk was full"}
+			const reason = "its end is not known, because the disk was full"
+			step.Outcome = &Outcome{Code: ExitOurFault, Cause: Internal, Reason: reason}
 		}
 		step.State = step.Outcome.State()
 		step.Ended = &at

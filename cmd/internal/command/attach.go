@@ -23,7 +23,9 @@ type progress struct {
 
 func (c *call) progress() *progress {
 	v := c.values
-	p := &progress{Progress: show.Progress{Console: c.console, Meter: c.console, Mode: setting.Progress.In(v), Verbose: setting.Verbose.In(v)}}
+	p := &progress{Progress: show.Progress{
+		Console: c.console, Meter: c.console, Mode: setting.Progress.In(v), Verbose: setting.Verbose.In(v),
+	}}
 	if setting.JSON.In(v) {
 		p.Mode = "json"
 	}

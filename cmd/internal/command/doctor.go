@@ -74,7 +74,9 @@ func (c *call) checkSetUp(f *findings) {
 	}
 	f.ok("settings", "the backend is %s", cl.Name)
 
-	here, _ := mpi.Find(mpi.Query{Wireup: "mpirun", Mpirun: setting.Mpirun.In(c.values), Dir: ".", Getenv: os.Getenv, Run: runHere})
+	here, _ := mpi.Find(mpi.Query{
+		Wireup: "mpirun", Mpirun: setting.Mpirun.In(c.values), Dir: ".", Getenv: os.Getenv, Run: runHere,
+	})
 	if here.Mpirun.Path != "" {
 		f.ok("MPI", "%s, at %s", here.Mpirun, here.Mpirun.Path)
 	} else {

@@ -23,14 +23,19 @@ const flagsVariable = "MPIYARN_JOB_FLAGS"
 
 func shapeOf(v conf.Values) (s allocator.Shape) {
 	s.Min, s.Max = setting.Ranks.In(v)
-	s.PerRank = allocator.Resources{MemoryMiB: (setting.Memory.In(v) + 1<<20 - 1) >> 20, CPUs: setting.CPUsPerRank.In(v), GPUs: setting.GPUsPerRank.In(v)}
+	s.PerRank = allocator.Resources{
+		MemoryMiB: (setting.Memory.In(v) + 1<<20 - 1) >> 20,
+		CPUs:      setting.CPUsPerRank.In(v),
+		GPUs:      setting.GPUsPerRank.In(v),
+	}
 	return s
 }
 
 func limitsOf(v conf.Values) (l launcher.Limits, err error) {
 	l = launcher.Limits{Time: setting.Time.In(v), Grace: setting.Grace.In(v)}
 	if l.Signal, l.Before = setting.Signal.In(v); l.Signal != 0 && l.Before >= l.Time {
-		err = usagef("--signal %s needs a --time that is longer", setting.Written(setting.Signal, v)).Hintf("for example: --time 1h --signal USR1@5m")
+		err = usagef("--signal %s needs a --time that is longer", setting.Written(setting.Signal, v)).
+			Hintf("for example: --time 1h --signal USR1@5m")
 	}
 	return l, err
 }
@@ -46,10 +51,19 @@ func placesOf(v conf.Values, key setting.TextKey) ([]string, error) {
 func (c *call) request(name string) (req allocator.Request, err error) {
 	v := c.values
 	req = allocator.Request{
-		Name: cmp.Or(setting.Name.In(v), filepath.Base(name)), Queue: setting.Queue.In(v), Account: setting.Account.In(v), NodeLabel: setting.NodeLabel.In(v),
-		Priority: setting.Priority.In(v), Shapes: []allocator.Shape{shapeOf(v)}, RanksPerContainer: setting.RanksPerContainer.In(v), MaxRanksPerHost: setting.MaxRanksPerHost.In(v),
-		RelaxAfter: setting.RelaxAfter.In(v), AcquireTimeout: setting.AcquireTimeout.In(v), Hold: setting.Hold.In(v),
-		HostFailures: setting.HostFailures.In(v), BlacklistLimit: setting.BlacklistLimit.In(v),
+		Name:              cmp.Or(setting.Name.In(v), filepath.Base(name)),
+		Queue:             setting.Queue.In(v),
+		Account:           setting.Account.In(v),
+		NodeLabel:         setting.NodeLabel.In(v),
+		Priority:          setting.Priority.In(v),
+		Shapes:            []allocator.Shape{shapeOf(v)},
+		RanksPerContainer: setting.RanksPerContainer.In(v),
+		MaxRanksPerHost:   setting.MaxRanksPerHost.In(v),
+		RelaxAfter:        setting.RelaxAfter.In(v),
+		AcquireTimeout:    setting.AcquireTimeout.In(v),
+		Hold:              setting.Hold.In(v),
+		HostFailures:      setting.HostFailures.In(v),
+		BlacklistLimit:    setting.BlacklistLimit.In(v),
 	}
 	if req.Name = record.Printable(req.Name); setting.Given(setting.Time, v) {
 		req.Time = setting.Time.In(v) + setting.Grace.In(v)
@@ -69,10 +83,14 @@ type job struct {
 
 func (c *call) job(name string) (j *job, err error) {
 	v := c.values
+	bySize := setting.Order.In(v) == "size" || c.name == "each" && !setting.Given(setting.Order, v)
 	j = &job{Spec: launcher.Spec{
-		Policy:    allocator.Policy{BySize: setting.Order.In(v) == "size" || c.name == "each" && !setting.Given(setting.Order, v), Training: setting.Training.In(v)},
-		Heartbeat: setting.Heartbeat.In(v), StartTimeout: setting.StartTimeout.In(v),
-		KeepOutput: setting.KeepOutput.In(v), KeepTime: setting.KeepTime.In(v), KeepJobs: setting.KeepJobs.In(v),
+		Policy:       allocator.Policy{BySize: bySize, Training: setting.Training.In(v)},
+		Heartbeat:    setting.Heartbeat.In(v),
+		StartTimeout: setting.StartTimeout.In(v),
+		KeepOutput:   setting.KeepOutput.In(v),
+		KeepTime:     setting.KeepTime.In(v),
+		KeepJobs:     setting.KeepJobs.In(v),
 	}}
 	if preempt := setting.Preempt.In(v); preempt != "wait" {
 		j.Policy.Preempt = allocator.Action(preempt)
@@ -83,7 +101,8 @@ func (c *call) job(name string) (j *job, err error) {
 	j.Limits, errs[2] = limitsOf(v)
 	j.Records, errs[3] = c.records()
 	j.Config, errs[4] = json.Marshal(j.cluster)
-	if !setting.Given(setting.Ranks, v) && !setting.Given(setting.Multi, v) && errs[0] == nil && !j.cluster.backend().hasOwnSize() {
+	hasSize := setting.Given(setting.Ranks, v) || setting.Given(setting.Multi, v)
+	if !hasSize && errs[0] == nil && !j.cluster.backend().hasOwnSize() {
 		errs[5] = usagef("the number of ranks is not given").Hintf("add -n, as in: mpiyarn %s -n 4 %s", c.name, name)
 	}
 	j.Job = record.Job{Name: j.Request.Name, Backend: j.cluster.Name, Command: c.name}
@@ -157,7 +176,10 @@ func (c *call) dryRun(j *job) error {
 		}
 	}
 	if _, ranks := req.Ranks(); setting.JSON.In(c.values) {
-		return c.printJSON(map[string]any{"backend": j.cluster.Name, "name": req.Name, "request": req.String(), "ranks": ranks, "hosts": hostfile.Group(slots)})
+		return c.printJSON(map[string]any{
+			"backend": j.cluster.Name, "name": req.Name, "request": req.String(),
+			"ranks": ranks, "hosts": hostfile.Group(slots),
+		})
 	}
 	fmt.Fprintf(c.out, "# %s on %s: %s\n%s", req.Name, j.cluster.Name, record.Printable(req.String()), hostfile.Group(slots))
 	return nil

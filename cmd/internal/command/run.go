@@ -72,7 +72,8 @@ func (c *call) orderOne(inside bool) (*launcher.Order, error) {
 	for i, line := range lines {
 		shape := shapeOf(line.Flags.Over(v))
 		if line.Number > 0 && (shape.Min < shape.Max || setting.Given(setting.MaxRanksPerHost, line.Flags)) {
-			return nil, usagef("%s:%d: a line takes -n with one number, --memory, -c and --gpus-per-rank", setting.Multi.In(c.values), line.Number)
+			const words = "%s:%d: a line takes -n with one number, --memory, -c and --gpus-per-rank"
+			return nil, usagef(words, setting.Multi.In(c.values), line.Number)
 		} else if line.Number > 0 && !setting.Given(setting.Ranks, line.Flags) {
 			shape.Min, shape.Max = 1, 1
 		}

@@ -22,10 +22,22 @@ import (
 // The caller sets the programs' shapes.
 func stepOf(v conf.Values, commands ...[]string) (s launcher.Step, err error) {
 	s = launcher.Step{
-		Env: setting.Env.In(v), Mpirun: setting.Mpirun.In(v), Wireup: setting.Wireup.In(v), MpirunArgs: setting.MpirunArg.In(v), Interface: setting.Interface.In(v),
-		BindCore: setting.Bind.In(v) == "core", BindGPU: setting.GPUBind.In(v) == "rank", Torch: setting.Torch.In(v), MaxRanksPerHost: setting.MaxRanksPerHost.In(v),
-		Silence: setting.SilenceTimeout.In(v), Estimate: setting.Estimate.In(v), Retries: setting.Retries.In(v),
-		Label: setting.Label.In(v), Fetch: setting.Fetch.In(v), FetchLimit: setting.FetchLimit.In(v), SendLibraries: setting.SendLibs.In(v),
+		Env:             setting.Env.In(v),
+		Mpirun:          setting.Mpirun.In(v),
+		Wireup:          setting.Wireup.In(v),
+		MpirunArgs:      setting.MpirunArg.In(v),
+		Interface:       setting.Interface.In(v),
+		BindCore:        setting.Bind.In(v) == "core",
+		BindGPU:         setting.GPUBind.In(v) == "rank",
+		Torch:           setting.Torch.In(v),
+		MaxRanksPerHost: setting.MaxRanksPerHost.In(v),
+		Silence:         setting.SilenceTimeout.In(v),
+		Estimate:        setting.Estimate.In(v),
+		Retries:         setting.Retries.In(v),
+		Label:           setting.Label.In(v),
+		Fetch:           setting.Fetch.In(v),
+		FetchLimit:      setting.FetchLimit.In(v),
+		SendLibraries:   setting.SendLibs.In(v),
 	}
 	if family := setting.MPI.In(v); family != "auto" {
 		s.MPI = mpi.Family(family)

@@ -145,8 +145,12 @@ func logs(c *call) error {
 			c.console.Sayf("%d bytes of output are not in the record, which keeps the end of it (see --keep-output)", o.At-next)
 		}
 		next = o.At + int64(len(o.Data))
+		wanted := job.Status.Shows(o)
+		if setting.Given(setting.Rank, v) {
+			wanted = o.Rank == setting.Rank.In(v)
+		}
 		switch {
-		case setting.Given(setting.Rank, v) && o.Rank != setting.Rank.In(v), !setting.Given(setting.Rank, v) && !job.Status.Shows(o):
+		case !wanted:
 		case setting.JSON.In(v):
 			_ = c.printJSON(map[string]any{"step": o.Step, "rank": o.Rank, "fd": o.FD, "text": string(o.Data)})
 		case o.FD == 2:

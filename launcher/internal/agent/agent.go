@@ -30,7 +30,8 @@ const settleTime = 700 * time.Millisecond
 
 // devices are the files of fabrics and GPUs.
 var devices = []string{
-	"/sys/class/infiniband/*", "/sys/class/cxi/*", "/dev/hfi1*", "/dev/ipath*", "/dev/kgni*", "/dev/nvidia[0-9]*", "/dev/kfd",
+	"/sys/class/infiniband/*", "/sys/class/cxi/*", "/dev/hfi1*", "/dev/ipath*", "/dev/kgni*",
+	"/dev/nvidia[0-9]*", "/dev/kfd",
 }
 
 // An Agent serves one launcher.

@@ -93,7 +93,8 @@ func (a *Attempt) abandonOutput() {
 
 func (a *Attempt) giveUpOnHosts() {
 	stuck := a.unfinished()
-	a.note(spec.Note, "host %s has not finished cleaning up; a process there may be stuck in the kernel", stuck[0].host.Name)
+	const words = "host %s has not finished cleaning up; a process there may be stuck in the kernel"
+	a.note(spec.Note, words, stuck[0].host.Name)
 	for _, m := range stuck {
 		if !m.outputEnded {
 			lost := outcome.OutputLost(fmt.Errorf("host %s did not send the end of it", m.host.Name))

@@ -179,7 +179,8 @@ func (h *host) fault() error {
 	case len(seen.Missing) > 0:
 		return h.missingProgram()
 	case seen.Error != nil:
-		return allocator.Errorf(record.WrongMPI, "on host %s, %s", h.Name, seen.Error.Reason).Hintf("%s", seen.Error.Fix)
+		return allocator.Errorf(record.WrongMPI, "on host %s, %s", h.Name, seen.Error.Reason).
+			Hintf("%s", seen.Error.Fix)
 	}
 	return nil
 }

@@ -43,12 +43,13 @@ func Run(job spec.Spec, dir *os.Root, open Opener, owner control.Stream, signals
 	if job.Output != "" {
 		job.Job.Output = spec.Expand(job.Output, job.Job, 0, 0)
 	}
-	submitted := record.Event{Time: time.Now().UTC().Truncate(time.Millisecond), Kind: record.Submitted, Job: new(job.Job)}
+	now := time.Now().UTC().Truncate(time.Millisecond)
+	submitted := record.Event{Time: now, Kind: record.Submitted, Job: new(job.Job)}
 	writer, err := recorder.Open(dir, submitted, job.Heartbeat+leaseMargin)
 	if err != nil {
 		return err
 	}
-	go recorder.Prune(job.Records, job.KeepTime, job.KeepJobs, time.Now())
+	go recorder.Prune(job.Records, job.KeepTime, job.KeepJobs, now)
 	ended := make(chan struct{})
 	defer close(ended)
 	go l.watchFolder(ended)

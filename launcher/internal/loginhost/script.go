@@ -73,7 +73,8 @@ func (s *script) reachRemovedProgram() []string {
 		return nil
 	}
 	running := fmt.Sprintf("/proc/%d/exe", os.Getpid())
-	if s.dir.Mkdir(binFolder, 0o700) != nil || s.dir.Symlink(running, filepath.Join(binFolder, filepath.Base(self))) != nil {
+	link := filepath.Join(binFolder, filepath.Base(self))
+	if s.dir.Mkdir(binFolder, 0o700) != nil || s.dir.Symlink(running, link) != nil {
 		return nil
 	}
 	return []string{"PATH=" + os.Getenv("PATH") + ":" + filepath.Join(s.path, binFolder)}

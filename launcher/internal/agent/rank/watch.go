@@ -37,7 +37,8 @@ func (g *Group) report(r *rank, kind wire.FaultKind, detail string) {
 func (g *Group) watchMemory(r *rank) {
 	for r.outlives(memoryPeriod) {
 		if used := proc.PrivateMiB(r.Pid); used > r.MemoryMiB {
-			g.report(r, wire.Overdrawn, fmt.Sprintf("it used %s and was granted %s", allocator.MiB(used), allocator.MiB(r.MemoryMiB)))
+			detail := fmt.Sprintf("it used %s and was granted %s", allocator.MiB(used), allocator.MiB(r.MemoryMiB))
+			g.report(r, wire.Overdrawn, detail)
 			r.end(syscall.SIGKILL)
 			return
 		}

@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	// claimFile is in each of an agent's folders. It names the host's boot, and is locked for as long as the agent lives.
+	// claimFile is in each of an agent's folders. It names the host's boot,
+	// and is locked for as long as the agent lives.
 	claimFile = "claim"
 	// maxBase leaves room in a socket's path, which has only 108 bytes.
 	maxBase = 32
