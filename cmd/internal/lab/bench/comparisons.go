@@ -27,6 +27,7 @@ awk "BEGIN { grown = $(kib) - $before; print \"figure=\" (grown > 0 ? grown : 0)
 END`
 
 // waitingJobs adds up the CPU time of the launchers in half a minute, which has one renewal of each.
+// With the first release they would keep all cores busy for many minutes.
 const waitingJobs = `export MPIYARN_STATE_DIR=$(mktemp -d) MPIYARN_HOSTS=n1:1 MPIYARN_MPI=none
 for i in {0..100}; do mpiyarn submit -o /dev/null /bin/sleep 999 >/dev/null 2>&1 || exit; done
 ns() { cut -d' ' -f2 "$MPIYARN_STATE_DIR"/jobs/*/lease | xargs -I{} sh -c 'cat /proc/{}/task/*/schedstat' | awk '{ n += $1 } END { printf "%.0f", n }'; }
@@ -91,7 +92,7 @@ func comparisons() []comparison {
 		}},
 		pingPong("within a host", "n1:2", "500000"), pingPong("between hosts", "n1:1,n2:1", "20000"),
 		{"the launcher's memory for each finished step", "figure=", "that of its summary", "KB", []side{{"mpiyarn", finishedSteps}}},
-		{"100 jobs that wait for a pool", "figure=", "5", "% of a core", []side{{"mpiyarn", waitingJobs}}},
+		{"100 jobs that wait for a pool", "figure=", "5", "% of a core", []side{{alone, waitingJobs}}},
 		idle("memory", "15", "MB", `awk '/VmRSS/ { print "figure=" $2 * 1024 / 1e6 }' /proc/$PPID/status`),
 		idle("CPU", "0.1", "% of a core", `ns() { awk '{ n += $1 } END { print n }' /proc/$PPID/task/*/schedstat; }; a=$(ns); sleep 6; awk "BEGIN { printf \"figure=%f\", ($(ns) - $a) / 6e7 }"`),
 		idle("calls", "1", "a second", `n() { curl -s login:8088/jmx?qry=Hadoop:*,name=RpcActivityForPort803{0,2} | awk '/"RpcQueueTimeNumOps"/ { n += $3 } END { print n }'; }; `+
