@@ -45,10 +45,19 @@ func (Disk) Append(path string, emptyFirst bool) (io.WriteCloser, error) {
 
 func hasLogs(plan *spec.Attempt) bool { return plan.Step.LogPattern != "" || plan.Step.LogFile != "" }
 
+func hasOwnLog(plan *spec.Attempt, rank int) bool {
+	return plan.Step.LogPattern != "" && rank != helperRank
+}
+
+// goesToLog reports whether a rank has a logPath, without the cost of making the name.
+func goesToLog(plan *spec.Attempt, rank int) bool {
+	return hasOwnLog(plan, rank) || plan.Step.LogFile != ""
+}
+
 // logPath returns the file for a rank's output, or "" if that goes to the Streams.
 func logPath(plan *spec.Attempt, rank int) string {
 	switch step := plan.Step; {
-	case step.LogPattern != "" && rank != helperRank:
+	case hasOwnLog(plan, rank):
 		return spec.Expand(step.LogPattern, plan.Job, plan.StepID, rank)
 	case step.LogFile != "":
 		return spec.Expand(step.LogFile, plan.Job, plan.StepID, 0)

@@ -118,7 +118,7 @@ func (o *Output) write(piece *wire.Output, written func()) {
 		return
 	}
 	w := o.files
-	if logPath(o.plan, piece.Rank) == "" {
+	if !goesToLog(o.plan, piece.Rank) {
 		w = o.streams
 		o.usedStreams = true
 	}
